@@ -1,0 +1,211 @@
+//! Leases on ports, devices, cores and the whole host.
+//!
+//! Each is a POSIX lock on one byte of one file, so it holds against every other agent on the
+//! machine and vanishes with its owner. Such locks belong to a process, so the cases of this agent
+//! are kept apart by a table.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::stat::umask;
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::protocol::{Claim, Granted, Id, LeaseRequest, Mode, Reply};
+use super::{sockets, tree};
+use crate::model::stable_hash;
+
+/// Below Linux's ephemeral range, so that no outgoing connection takes a leased port.
+const PORTS: Range<u16> = 20000..30000;
+/// The file's contents are notes that say who holds what, in slots that names may share.
+const NOTE_BYTES: usize = 256;
+const NOTE_SLOTS: u64 = 1024;
+
+pub struct Leases {
+    file: File,
+    locks: HashMap<String, Lock>,
+    granted: HashMap<Id, (Vec<String>, Option<TempDir>)>,
+    next_port: u16,
+}
+
+struct Lock {
+    mode: Mode,
+    holders: Vec<(Id, String)>,
+}
+
+impl Leases {
+    pub fn open() -> io::Result<Self> {
+        let directory = std::env::var_os("FABRUN_LEASE_DIR").map_or("/tmp".into(), PathBuf::from);
+        let path = directory.join("fabrun.leases");
+        let file = open_shared(&path).map_err(|error| {
+            io::Error::other(format!("cannot use {}: {error}; remove it, or set FABRUN_LEASE_DIR", path.display()))
+        })?;
+        Ok(Self { file, locks: HashMap::new(), granted: HashMap::new(), next_port: fastrand::u16(PORTS) })
+    }
+
+    /// Equal for two agents exactly when they lock the same file.
+    pub fn machine_identity(&self) -> io::Result<String> {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"))?;
+        let file = self.file.metadata()?;
+        Ok(format!("{}/{}/{}", boot.trim(), file.dev(), file.ino()))
+    }
+
+    /// Takes all of the request or none of it.
+    pub fn take(&mut self, id: Id, request: &LeaseRequest) -> Reply {
+        self.take_all(id, request).map(Reply::Granted).unwrap_or_else(|refusal| {
+            self.release(id);
+            refusal
+        })
+    }
+
+    fn take_all(&mut self, id: Id, request: &LeaseRequest) -> Result<Granted, Reply> {
+        let holder = &request.holder;
+        let mut granted = Granted::default();
+        for claim in &request.claims {
+            granted.chosen.push(self.claim(id, claim, holder)?);
+        }
+        for &port in &request.fixed_ports {
+            self.lock(id, &format!("port {port}"), Mode::Exclusive, holder)?;
+            if !is_unused(port) {
+                let holder = sockets::holder_of(port).unwrap_or_else(|| "another program".to_owned());
+                return Err(Reply::Failed(format!("port {port} is in use by {holder}")));
+            }
+        }
+        if request.free_port {
+            granted.port = self.free_port(id, holder)?;
+        }
+        if request.tmp {
+            let tmp =
+                tempfile::Builder::new().prefix("fabrun-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
+            let tmp = tmp.map_err(|error| Reply::Failed(format!("cannot make a temporary directory: {error}")))?;
+            granted.tmp = tmp.path().display().to_string();
+            self.granted.entry(id).or_default().1 = Some(tmp);
+        }
+        Ok(granted)
+    }
+
+    fn claim(&mut self, id: Id, claim: &Claim, holder: &str) -> Result<usize, Reply> {
+        let (mut taken, mut refusal) = (Vec::new(), None);
+        for (position, name) in claim.names.iter().enumerate() {
+            match self.lock(id, name, claim.mode, holder) {
+                Ok(()) => taken.push(position),
+                Err(busy) => refusal = refusal.or(Some(busy)),
+            }
+            if let Some(&first) = taken.first().filter(|_| taken.len() == claim.count) {
+                return Ok(first);
+            }
+        }
+        Err(refusal.unwrap_or_else(|| Reply::Failed("a lease asks for more than the host has".to_owned())))
+    }
+
+    /// Ports are handed out in turn, so that a new attempt does not meet the last one's sockets.
+    fn free_port(&mut self, id: Id, holder: &str) -> Result<u16, Reply> {
+        for _ in PORTS {
+            let port = self.next_port;
+            self.next_port = if port + 1 == PORTS.end { PORTS.start } else { port + 1 };
+            if self.lock(id, &format!("port {port}"), Mode::Exclusive, holder).is_ok() && is_unused(port) {
+                return Ok(port);
+            }
+        }
+        Err(Reply::Failed(format!("no port in {PORTS:?} is free")))
+    }
+
+    fn lock(&mut self, id: Id, name: &str, mode: Mode, holder: &str) -> Result<(), Reply> {
+        let kind = if mode == Mode::Exclusive { libc::F_WRLCK } else { libc::F_RDLCK };
+        let mut range = byte_for(name, kind);
+        match self.locks.get(name) {
+            Some(lock) if lock.mode == Mode::Exclusive || mode == Mode::Exclusive => {
+                let holders: Vec<&str> = lock.holders.iter().map(|(_, holder)| holder.as_str()).collect();
+                return Err(Reply::Busy(format!("{name} is held by {} of this run", holders.join(", "))));
+            }
+            Some(_) => {}
+            None if mode == Mode::Pass => {
+                let asked = fcntl(&self.file, FcntlArg::F_GETLK(&mut range));
+                if asked.is_ok() && i32::from(range.l_type) != libc::F_UNLCK {
+                    return Err(self.busy(name, kind));
+                }
+            }
+            None => match fcntl(&self.file, FcntlArg::F_SETLK(&range)) {
+                Ok(_) => {}
+                Err(Errno::EACCES | Errno::EAGAIN) => return Err(self.busy(name, kind)),
+                Err(error) => return Err(Reply::Failed(format!("cannot lock {name}: {error}"))),
+            },
+        }
+        if mode != Mode::Pass {
+            self.locks
+                .entry(name.to_owned())
+                .or_insert(Lock { mode, holders: Vec::new() })
+                .holders
+                .push((id, holder.to_owned()));
+            self.granted.entry(id).or_default().0.push(name.to_owned());
+            let mut note = format!("{} {name}: {holder}", Pid::this()).into_bytes();
+            note.resize(NOTE_BYTES, 0);
+            // A note only improves a message, so a full disk need not stop the run.
+            let _ = self.file.write_all_at(&note, note_offset(name));
+        }
+        Ok(())
+    }
+
+    fn busy(&self, name: &str, kind: i32) -> Reply {
+        let mut range = byte_for(name, kind);
+        let _ = fcntl(&self.file, FcntlArg::F_GETLK(&mut range));
+        let agent = Pid::from_raw(range.l_pid);
+        let mut note = [0; NOTE_BYTES];
+        let _ = self.file.read_at(&mut note, note_offset(name));
+        let note = String::from_utf8_lossy(&note).replace(char::is_control, "");
+        let case = note.strip_prefix(&format!("{agent} {name}: ")).unwrap_or("a case");
+        let runner = tree::parent_of(agent).map(|parent| format!(", started by pid {parent}")).unwrap_or_default();
+        Reply::Busy(format!("{name} is held by {case} of another run (agent pid {agent}{runner})"))
+    }
+
+    pub fn release(&mut self, id: Id) {
+        let (names, _tmp) = self.granted.remove(&id).unwrap_or_default();
+        for name in names {
+            let Some(lock) = self.locks.get_mut(&name) else { continue };
+            lock.holders.retain(|(holder, _)| *holder != id);
+            if lock.holders.is_empty() {
+                self.locks.remove(&name);
+                let _ = fcntl(&self.file, FcntlArg::F_SETLK(&byte_for(&name, libc::F_UNLCK)));
+            }
+        }
+    }
+}
+
+/// Opens a file that every user of the host writes, refusing anything planted in its place.
+fn open_shared(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o666).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let mask = umask(nix::sys::stat::Mode::empty());
+    let created = options.clone().create_new(true).open(path);
+    umask(mask);
+    let file = created
+        .or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { options.open(path) } else { Err(error) })?;
+    let found = file.metadata()?;
+    if found.is_file() && found.nlink() == 1 && found.mode() & 0o666 == 0o666 {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not a plain file that everyone may write"))
+    }
+}
+
+fn byte_for(name: &str, kind: i32) -> libc::flock {
+    let offset = (stable_hash(name) >> 2) as libc::off_t;
+    libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start: offset, l_len: 1, l_pid: 0 }
+}
+
+fn note_offset(name: &str) -> u64 {
+    stable_hash(name) % NOTE_SLOTS * NOTE_BYTES as u64
+}
+
+fn is_unused(port: u16) -> bool {
+    let address = (Ipv4Addr::UNSPECIFIED, port);
+    TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()
+}

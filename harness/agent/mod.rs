@@ -1,0 +1,229 @@
+//! The agent: the part of fabrun that runs on each host.
+//!
+//! It speaks to the runner over its standard streams and opens no port. It has one thread, which
+//! makes it safe to fork keepers. When its stream closes or goes silent, it ends all that it started.
+
+pub mod command;
+mod keeper;
+mod leases;
+mod process;
+pub mod protocol;
+mod sockets;
+pub mod tree;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::PollFlags;
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid, setsid};
+
+use crate::sys;
+use command::Environment;
+use leases::Leases;
+use process::{CHUNK_BYTES, Outbox, Process};
+use protocol::{Frames, Hello, Id, Message, ProcessEvent, Reply, Request, write_frame};
+
+/// Output is left in the pipes while this much waits for the runner, which bounds the agent's memory.
+const OUTBOX_LIMIT: usize = 256 << 10;
+/// Between TERM and KILL when the runner has gone.
+const ORPHAN_GRACE: Duration = Duration::from_millis(500);
+
+/// Serves one runner.
+pub fn serve() -> io::Result<()> {
+    // This fails where sshd has already made the agent a session leader.
+    let _ = setsid();
+    // Another name keeps `pkill fabrun` from ending the agent before it has cleaned up.
+    prctl::set_name(c"fab-agent")?;
+    prctl::set_child_subreaper(true)?;
+    // SAFETY: restoring the default disposition installs no handler. An inherited SIG_IGN would
+    // discard every exit status.
+    unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let mut agent = Agent {
+        environment: Environment::inherited(),
+        leases: Leases::open()?,
+        processes: BTreeMap::new(),
+        inherited_children: tree::children(getpid()),
+        outbox: Outbox::default(),
+        silence_limit: Duration::from_secs(60),
+    };
+    let served = agent.serve();
+    agent.end_everything();
+    served
+}
+
+struct Agent {
+    environment: Environment,
+    leases: Leases,
+    processes: BTreeMap<Id, Process>,
+    /// Background jobs of the shell that became the agent. They are not ours to end.
+    inherited_children: Vec<Pid>,
+    outbox: Outbox,
+    silence_limit: Duration,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Runner,
+    RoomToWrite,
+    EndingSignal,
+    Keeper(Id),
+    Pipe(Id, usize),
+}
+
+impl Agent {
+    fn serve(&mut self) -> io::Result<()> {
+        let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        sys::set_nonblocking(&output)?;
+        let ending: SigSet = keeper::ENDING_SIGNALS.into_iter().collect();
+        ending.thread_block()?;
+        let signals = SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC)?;
+        self.outbox.send(&Message::Hello(self.hello()?));
+
+        let (mut frames, mut buffer, mut last_heard) = (Frames::default(), vec![0; CHUNK_BYTES], Instant::now());
+        loop {
+            if !self.outbox.0.is_empty() {
+                match output.write(&self.outbox.0) {
+                    Ok(written) => drop(self.outbox.0.drain(..written)),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    Err(_) => return Ok(()),
+                }
+            }
+            for source in self.wait(&input, &output, &signals, last_heard + self.silence_limit)? {
+                match source {
+                    Source::EndingSignal => return Err(io::Error::other("the agent was told to end by a signal")),
+                    Source::RoomToWrite => {}
+                    Source::Runner => match input.read(&mut buffer) {
+                        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                        Ok(0) | Err(_) => return Ok(()),
+                        Ok(length) => {
+                            last_heard = Instant::now();
+                            frames.push(&buffer[..length]);
+                        }
+                    },
+                    Source::Keeper(id) => self.hear_keeper(id, &mut buffer),
+                    Source::Pipe(id, pipe) => {
+                        if let Some(process) = self.processes.get_mut(&id) {
+                            process.forward(pipe, &mut buffer, &mut self.outbox);
+                        }
+                    }
+                }
+            }
+            if last_heard.elapsed() > self.silence_limit && !sys::readable_within(&input, Duration::ZERO)? {
+                return Err(io::Error::other("the runner went silent"));
+            }
+            while let Some(request) = frames.pop()? {
+                self.handle(request);
+            }
+            self.processes.values_mut().for_each(|process| process.look_for_socket(&mut self.outbox));
+        }
+    }
+
+    fn hello(&self) -> io::Result<Hello> {
+        let account =
+            || nix::unistd::User::from_uid(nix::unistd::getuid()).ok()?.map(|user| user.shell.display().to_string());
+        Ok(Hello {
+            machine: self.leases.machine_identity()?,
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            executable: std::env::current_exe()?.display().to_string(),
+            shell: std::env::var("SHELL").ok().or_else(account).unwrap_or_else(|| "/bin/sh".to_owned()),
+        })
+    }
+
+    fn wait(&self, input: &File, output: &File, signals: &SignalFd, deadline: Instant) -> io::Result<Vec<Source>> {
+        let read = PollFlags::POLLIN;
+        let mut watched =
+            vec![(Source::Runner, (input.as_fd(), read)), (Source::EndingSignal, (signals.as_fd(), read))];
+        if !self.outbox.0.is_empty() {
+            watched.push((Source::RoomToWrite, (output.as_fd(), PollFlags::POLLOUT)));
+        }
+        for (&id, process) in &self.processes {
+            watched.push((Source::Keeper(id), (process.control.as_fd(), read)));
+            for (pipe, reader) in process.pipes.iter().enumerate().filter(|_| self.outbox.0.len() < OUTBOX_LIMIT) {
+                watched.extend(reader.as_ref().map(|reader| (Source::Pipe(id, pipe), (reader.as_fd(), read))));
+            }
+        }
+        let wake = self.processes.values().filter_map(Process::next_look).fold(deadline, Instant::min);
+        let (sources, fds): (Vec<_>, Vec<_>) = watched.into_iter().unzip();
+        let ready = sys::poll(&fds, Some(wake.saturating_duration_since(Instant::now())))?;
+        Ok(sources.into_iter().zip(ready).filter_map(|(source, ready)| ready.then_some(source)).collect())
+    }
+
+    fn handle(&mut self, request: Request) {
+        match request {
+            Request::Ping(limit) => {
+                self.silence_limit = limit;
+                self.outbox.send(&Message::Pong);
+            }
+            Request::SetEnvironment(entries) => self.environment = Environment::from_entries(&entries),
+            Request::Spawn(id, program) => {
+                sys::allow_open_files(self.processes.len() * 4 + 64);
+                let spawn = |command| {
+                    Process::spawn(id, command, &program).map_err(|error| format!("cannot start it: {error}"))
+                };
+                let spawned = self.environment.command(&program).and_then(spawn);
+                self.admit(id, spawned);
+            }
+            Request::Signal(id, _) | Request::Stop(id, _) => {
+                if let Some(process) = self.processes.get_mut(&id) {
+                    // A keeper that has just ended is noticed when its socket is read.
+                    let _ = write_frame(&mut process.control, &request);
+                }
+            }
+            Request::Find(id, program) => {
+                let found = self.environment.find(&program).map(|path| path.display().to_string());
+                self.outbox.send(&Message::Reply(id, Reply::Found(found)));
+            }
+            Request::Lease(id, request) => self.outbox.send(&Message::Reply(id, self.leases.take(id, &request))),
+            Request::Release(id) => self.leases.release(id),
+        }
+    }
+
+    fn admit(&mut self, id: Id, process: Result<Process, String>) {
+        match process {
+            Ok(process) => drop(self.processes.insert(id, process)),
+            Err(why) => {
+                self.outbox.send(&Message::Process(id, ProcessEvent::Broken(why)));
+                self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
+            }
+        }
+    }
+
+    fn hear_keeper(&mut self, id: Id, buffer: &mut [u8]) {
+        let is_over = self.processes.get_mut(&id).is_some_and(|process| !process.hear_keeper(buffer, &mut self.outbox));
+        if is_over && let Some(process) = self.processes.remove(&id) {
+            let _ = nix::sys::wait::waitpid(process.keeper, None);
+            if !process.cleaned_up {
+                self.kill_strays();
+            }
+            self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
+        }
+    }
+
+    /// The descendants of a killed keeper come to the agent, the next subreaper up.
+    fn kill_strays(&self) {
+        let is_keeper = |pid| self.processes.values().any(|process| process.keeper == pid);
+        tree::kill_children(|pid| self.inherited_children.contains(&pid) || is_keeper(pid));
+    }
+
+    /// The leases are let go only afterwards, so that nobody gets a device that is still in use.
+    fn end_everything(&mut self) {
+        for (&id, process) in &mut self.processes {
+            let _ = write_frame(&mut process.control, &Request::Stop(id, ORPHAN_GRACE));
+        }
+        let deadline = Instant::now() + ORPHAN_GRACE * 2;
+        for process in std::mem::take(&mut self.processes).values_mut() {
+            let left = || deadline.saturating_duration_since(Instant::now());
+            while sys::readable_within(&process.control, left()).unwrap_or(false)
+                && matches!(process.control.read(&mut [0; 256]), Ok(1..))
+            {}
+        }
+        self.kill_strays();
+    }
+}

@@ -1,0 +1,136 @@
+//! The agent's end of one kept process.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
+use nix::unistd::Pid;
+
+use super::keeper;
+use super::protocol::{Frames, Id, Message, ProcessEvent, Program, Stream, write_frame};
+use super::sockets::Watch;
+use crate::sys;
+
+pub const CHUNK_BYTES: usize = 64 << 10;
+/// The most that a pipe can hold, and so the most that a process can have left unread at its exit.
+const PIPE_BYTES: usize = 1 << 20;
+pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+
+pub struct Process {
+    id: Id,
+    pub keeper: Pid,
+    pub control: UnixStream,
+    pub pipes: [Option<PipeReader>; 2],
+    pub watch: Option<Watch>,
+    frames: Frames,
+    started: bool,
+    exited: bool,
+    /// Whether the keeper said that it left nothing behind.
+    pub cleaned_up: bool,
+}
+
+/// Frames on their way to the runner.
+#[derive(Default)]
+pub struct Outbox(pub Vec<u8>);
+
+impl Outbox {
+    pub fn send(&mut self, message: &Message) {
+        // Writing to memory fails only over the frame limit, and the agent's messages are far below it.
+        let _ = write_frame(&mut self.0, message);
+    }
+}
+
+impl Process {
+    pub fn spawn(id: Id, command: Command, program: &Program) -> io::Result<Self> {
+        let (control, keepers_end) = UnixStream::pair()?;
+        Self::new(id, control, program, |output| keeper::fork(command, keepers_end, output))
+    }
+
+    /// `start` hands the write ends of the output pipes to a keeper.
+    pub fn new(
+        id: Id,
+        control: UnixStream,
+        program: &Program,
+        start: impl FnOnce([OwnedFd; 2]) -> io::Result<Pid>,
+    ) -> io::Result<Self> {
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        sys::set_nonblocking(&stdout)?;
+        sys::set_nonblocking(&stderr)?;
+        Ok(Self {
+            id,
+            keeper: start([stdout_end.into(), stderr_end.into()])?,
+            control,
+            pipes: [Some(stdout), Some(stderr)],
+            watch: program.watch.map(Watch::new),
+            frames: Frames::default(),
+            started: false,
+            exited: false,
+            cleaned_up: false,
+        })
+    }
+
+    /// Forwards one chunk of output, and returns its length.
+    pub fn forward(&mut self, pipe: usize, buffer: &mut [u8], outbox: &mut Outbox) -> usize {
+        match self.pipes[pipe].as_mut().map(|reader| reader.read(buffer)) {
+            Some(Ok(length @ 1..)) => {
+                outbox.send(&Message::Output(self.id, STREAMS[pipe], buffer[..length].to_vec().into()));
+                return length;
+            }
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+            _ => self.pipes[pipe] = None,
+        }
+        0
+    }
+
+    fn drain(&mut self, buffer: &mut [u8], outbox: &mut Outbox) {
+        for pipe in 0..STREAMS.len() {
+            let mut total = 0;
+            while let length @ 1.. = self.forward(pipe, buffer, outbox) {
+                total += length;
+                if total >= PIPE_BYTES {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Passes on what the keeper says. Returns false once the keeper has ended.
+    pub fn hear_keeper(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> bool {
+        let length = self.control.read(buffer).unwrap_or(0);
+        self.frames.push(&buffer[..length]);
+        while let Ok(Some(event)) = self.frames.pop() {
+            match event {
+                ProcessEvent::Gone => {
+                    self.cleaned_up = true;
+                    continue;
+                }
+                ProcessEvent::Exited(_) | ProcessEvent::Broken(_) => {
+                    self.exited = true;
+                    self.drain(buffer, outbox);
+                }
+                ProcessEvent::Started(_) | ProcessEvent::Listening => self.started = true,
+            }
+            outbox.send(&Message::Process(self.id, event));
+        }
+        if length == 0 {
+            self.drain(buffer, outbox);
+            if !self.exited {
+                outbox.send(&Message::Process(self.id, ProcessEvent::Broken("its keeper was killed".to_owned())));
+            }
+        }
+        length > 0
+    }
+
+    /// When to look for its socket next.
+    pub fn next_look(&self) -> Option<std::time::Instant> {
+        self.watch.as_ref().filter(|_| self.started).map(|watch| watch.next_look)
+    }
+
+    pub fn look_for_socket(&mut self, outbox: &mut Outbox) {
+        let is_due = self.next_look().is_some_and(|at| at <= std::time::Instant::now());
+        if is_due && self.watch.take_if(|watch| watch.is_ready(self.keeper)).is_some() {
+            outbox.send(&Message::Process(self.id, ProcessEvent::Listening));
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! What the runner and an agent say to each other, and how it is framed.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::model::exit::Exit;
+
+/// An installed `fabrun` serves as the agent only if it prints this. Raise the second part with
+/// any change to this file.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+const MAX_FRAME_BYTES: usize = 16 << 20;
+
+/// Names a process or a query. The runner chooses it.
+pub type Id = u64;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// The agent ends everything when the next request takes longer than this.
+    Ping(Duration),
+    /// Replaces the environment that processes start from, as `NAME=value` entries.
+    SetEnvironment(Vec<ByteBuf>),
+    Spawn(Id, Program),
+    /// Signals the process's group.
+    Signal(Id, i32),
+    /// TERM to the process and all its descendants, then KILL after this long.
+    Stop(Id, Duration),
+    /// Asks whether a program is installed.
+    Find(Id, Program),
+    Lease(Id, LeaseRequest),
+    Release(Id),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub cwd: Option<String>,
+    /// Searched before PATH.
+    pub binpath: Option<String>,
+    pub watch: Option<SocketWatch>,
+}
+
+/// Asks to be told when the process tree listens.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SocketWatch {
+    /// The port that the server was told to use, if any.
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct LeaseRequest {
+    /// Shown to whoever has to wait.
+    pub holder: String,
+    pub claims: Vec<Claim>,
+    pub fixed_ports: Vec<u16>,
+    pub free_port: bool,
+    pub tmp: bool,
+}
+
+/// Wants `count` of the named locks, the earliest that are free.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub names: Vec<String>,
+    pub count: usize,
+    pub mode: Mode,
+}
+
+impl Claim {
+    pub fn one(name: impl Into<String>, mode: Mode) -> Self {
+        Self { names: vec![name.into()], count: 1, mode }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Exclusive,
+    Shared,
+    /// The lock must not be held exclusively, and is not kept.
+    Pass,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Hello(Hello),
+    Pong,
+    Output(Id, Stream, ByteBuf),
+    Process(Id, ProcessEvent),
+    Reply(Id, Reply),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    /// Equal for agents that share their leases.
+    pub machine: String,
+    pub cores: usize,
+    pub executable: String,
+    pub shell: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ProcessEvent {
+    Started(u32),
+    Listening,
+    /// All that the process printed has been sent.
+    Exited(Exit),
+    /// It could not be started or watched.
+    Broken(String),
+    /// None of its descendants is left. Always the last event.
+    Gone,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Found(Option<String>),
+    Granted(Granted),
+    /// Names what is held, and by whom.
+    Busy(String),
+    Failed(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Granted {
+    /// For each claim, the position of the first name taken.
+    pub chosen: Vec<usize>,
+    pub port: u16,
+    pub tmp: String,
+}
+
+/// Writes a frame, a 32-bit length and a `postcard` body, in one call.
+pub fn write_frame(writer: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_io(value, vec![0; 4]).map_err(io::Error::other)?;
+    let length = frame.len() - 4;
+    if length > MAX_FRAME_BYTES {
+        return Err(io::Error::other("a message is over the limit of 16 MiB"));
+    }
+    frame[..4].copy_from_slice(&(length as u32).to_le_bytes());
+    writer.write_all(&frame)
+}
+
+/// Collects bytes as they come and gives whole frames.
+#[derive(Debug, Default)]
+pub struct Frames {
+    buffer: Vec<u8>,
+    taken: usize,
+}
+
+impl Frames {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.buffer.drain(..std::mem::take(&mut self.taken));
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    pub fn pop<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((length, rest)) = self.buffer[self.taken..].split_first_chunk() else { return Ok(None) };
+        let garbled = || io::Error::new(io::ErrorKind::InvalidData, "the stream is garbled");
+        let length = u32::from_le_bytes(*length) as usize;
+        if length > MAX_FRAME_BYTES {
+            return Err(garbled());
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        self.taken += 4 + length;
+        postcard::from_bytes(body).map(Some).map_err(|_| garbled())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn frames_survive_any_chunking(bodies in vec(vec(any::<u8>(), 0..300), 0..8), chunk in 1..100_usize) {
+            let sent: Vec<Message> = bodies.into_iter().map(|body| Message::Output(7, Stream::Stderr, body.into())).collect();
+            let mut stream = Vec::new();
+            sent.iter().for_each(|message| write_frame(&mut stream, message).unwrap());
+            let (mut frames, mut received) = (Frames::default(), Vec::<Message>::new());
+            for piece in stream.chunks(chunk) {
+                frames.push(piece);
+                received.extend(std::iter::from_fn(|| frames.pop().unwrap()));
+            }
+            prop_assert_eq!(received, sent);
+        }
+
+        #[test]
+        fn a_whole_frame_of_noise_is_read_or_refused(body in vec(any::<u8>(), 0..64)) {
+            let mut frames = Frames::default();
+            frames.push(&[&(body.len() as u32).to_le_bytes()[..], &body].concat());
+            prop_assert!(!matches!(frames.pop::<Request>(), Ok(None)));
+        }
+    }
+}

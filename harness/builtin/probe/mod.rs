@@ -1,0 +1,120 @@
+//! `fabrun probe`: latency and bandwidth between two processes, with every byte verified.
+
+pub mod channel;
+
+use std::io;
+use std::time::Instant;
+
+use super::say;
+use channel::{Channel, MAX_DATAGRAM, Transport};
+
+/// Messages are slices of one random block that start at different offsets, so a repeated, missing
+/// or shifted message is noticed.
+const OFFSETS: usize = 4093;
+const MAX_MESSAGE: usize = 1 << 30;
+
+/// Measures latency or bandwidth to a peer that was started with the same options
+#[derive(Debug, clap::Args)]
+pub struct Probe {
+    /// The server's address
+    address: String,
+    /// Be the server
+    #[arg(long)]
+    listen: bool,
+    #[arg(long)]
+    port: u16,
+    #[arg(long, default_value = "tcp")]
+    transport: Transport,
+    #[arg(long, default_value = "pingpong")]
+    mode: Mode,
+    /// The first message size, in bytes or with K or M. Each next one is four times as large
+    #[arg(long, default_value = "1", value_parser = parse_size)]
+    min_size: usize,
+    /// The largest message size. UDP stops at the largest that fits a datagram
+    #[arg(long, default_value = "1M", value_parser = parse_size)]
+    max_size: usize,
+    /// Timed exchanges for each size
+    #[arg(long, default_value = "20", value_parser = clap::value_parser!(u32).range(1..))]
+    iterations: u32,
+    /// How often the whole table is measured
+    #[arg(long, default_value = "1")]
+    cycles: u32,
+    /// Decides the messages' bytes
+    #[arg(long, default_value = "1")]
+    seed: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Mode {
+    /// Each message is answered by one of the same size
+    Pingpong,
+    /// A window of messages is answered by one byte
+    Stream,
+}
+
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let size = crate::model::parse_bytes(text).and_then(|size| usize::try_from(size).ok());
+    size.filter(|size| (1..=MAX_MESSAGE).contains(size)).ok_or_else(|| "expected a size from 1 to 1G".to_owned())
+}
+
+struct Peer {
+    channel: Channel,
+    block: Vec<u8>,
+    inbox: Vec<u8>,
+    /// Messages so far, in both directions.
+    sequence: usize,
+}
+
+impl Peer {
+    fn pass(&mut self, size: usize, is_sender: bool) -> io::Result<()> {
+        self.sequence += 1;
+        let message = &self.block[self.sequence * 61 % OFFSETS..][..size];
+        if is_sender {
+            return self.channel.send(message);
+        }
+        let inbox = &mut self.inbox[..size];
+        self.channel.receive(inbox)?;
+        if inbox == message {
+            return Ok(());
+        }
+        let at = inbox.iter().zip(message).take_while(|(got, sent)| got == sent).count();
+        Err(io::Error::other(format!("wrong data at byte {at} of message {} ({size} bytes)", self.sequence)))
+    }
+}
+
+impl Probe {
+    pub fn run(&self) -> io::Result<()> {
+        let largest = if self.transport == Transport::Udp { self.max_size.min(MAX_DATAGRAM) } else { self.max_size };
+        if self.min_size > largest {
+            return Err(io::Error::other(format!("--min-size is over the largest size, {largest}")));
+        }
+        let mut block = vec![0; largest + OFFSETS];
+        fastrand::Rng::with_seed(self.seed).fill(&mut block);
+        let open = if self.listen { Channel::accept } else { Channel::connect };
+        let channel = open(self.transport, &self.address, self.port)?;
+        let mut peer = Peer { channel, block, inbox: vec![0; largest], sequence: 0 };
+
+        say(format!("{:>10} {:>8} {:>12} {:>12}", "bytes", "iters", "usec/xfer", "MB/sec"))?;
+        let sizes =
+            std::iter::successors(Some(self.min_size), |size| Some(size * 4)).take_while(|&size| size <= largest);
+        for size in (0..self.cycles).flat_map(|_| sizes.clone()) {
+            self.exchange(&mut peer, size)?;
+            let started = Instant::now();
+            let transfers: usize =
+                (0..self.iterations).map(|_| self.exchange(&mut peer, size)).sum::<io::Result<_>>()?;
+            let micros = started.elapsed().as_secs_f64() * 1e6 / transfers as f64;
+            say(format!("{size:>10} {:>8} {micros:>12.3} {:>12.3}", self.iterations, size as f64 / micros))?;
+        }
+        say(format!("verified {} messages", peer.sequence))
+    }
+
+    /// One round, and how many transfers of this size it made.
+    fn exchange(&self, peer: &mut Peer, size: usize) -> io::Result<usize> {
+        // A UDP window must fit the receiver's socket buffer.
+        let room = if self.transport == Transport::Udp { MAX_DATAGRAM } else { 4 << 20 };
+        let (window, reply) = if self.mode == Mode::Stream { ((room / size).clamp(1, 16), 1) } else { (1, size) };
+        (0..window).try_for_each(|_| peer.pass(size, !self.listen))?;
+        peer.pass(reply, self.listen)?;
+        Ok(if self.mode == Mode::Stream { window } else { 2 })
+    }
+}

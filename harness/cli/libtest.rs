@@ -1,0 +1,157 @@
+//! The door for `cargo test` and nextest. libtest-mimic only prints: each trial awaits its case's
+//! result from the scheduler.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Sender};
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+use libtest_mimic::{Arguments, ColorSetting, Completion, Failed, FormatSetting, Trial};
+
+use super::options::Options;
+use super::prepare::Prepared;
+use super::run::{Runner, exit_status, under_nextest};
+use super::{preview, status, variables};
+use crate::input::InputError;
+use crate::model::event::Event;
+use crate::model::result::{CaseResult, Outcome, RunReport};
+use crate::report::failure::{self, Rerun};
+use crate::report::terminal::{closing_notes, no_color, warn};
+use crate::report::{Reporter, inert};
+use crate::schedule::Mailbox;
+use crate::select::Job;
+use crate::{execute, host};
+
+const LIBTEST_FAILURE: u8 = 101;
+
+/// Runs fabrun's cases as a cargo test target.
+#[derive(Debug, Parser)]
+#[command(name = "cargo test --test fabtests --", after_help = variables::HELP, args_override_self = true)]
+struct Cli {
+    #[command(flatten)]
+    options: Options,
+    /// List the cases
+    #[arg(long, help_heading = "libtest")]
+    list: bool,
+    /// Take only the cases that are known beforehand to be skipped
+    #[arg(long, help_heading = "libtest")]
+    ignored: bool,
+    /// One character for each case
+    #[arg(short, long, help_heading = "libtest")]
+    quiet: bool,
+    /// pretty, terse or json
+    #[arg(long, help_heading = "libtest")]
+    format: Option<FormatSetting>,
+    /// Write libtest's output to this file
+    #[arg(long, value_name = "FILE", help_heading = "libtest")]
+    logfile: Option<String>,
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// libtest's switches that change nothing here
+    #[arg(long, aliases = ["test", "show-output", "report-time"], hide = true)]
+    include_ignored: bool,
+    #[arg(short = 'Z', hide = true)]
+    unstable: Option<String>,
+}
+
+pub fn main() -> Result<u8, InputError> {
+    let matches = variables::apply(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).map_err(InputError::new)?;
+    if cli.bench {
+        return Ok(status::OK);
+    }
+    let prepared = Prepared::new(&cli.options)?;
+    let single = under_nextest();
+    // Cargo hands its name filter to every test target, so one that matches nothing here is no fault.
+    let is_cargos_filter = prepared.selection.selected > 0 || prepared.request.names_ids();
+    if let Some(why) = prepared.emptiness().filter(|_| !is_cargos_filter || (single && !cli.list)) {
+        warn(&why);
+        return Ok(LIBTEST_FAILURE);
+    }
+    let mut jobs = prepared.jobs()?;
+    if cli.ignored {
+        let run = cli.options.context(&prepared, &Mailbox::new(), single)?;
+        jobs.retain(|job| execute::known_skip(&run, job).is_some() || (single && !cli.list));
+        host::close_all(&run.hosts);
+    }
+    if cli.list {
+        return Ok(preview::print_lines(jobs.iter().map(|job| format!("{}: test", job.case.id))));
+    }
+    let command = ["cargo", "test", "--test", &target_name(), "--"].map(str::to_owned);
+    run(&cli, &prepared, jobs, single, Rerun([&command[..], &variables::options_for_rerun(&matches)].concat()))
+}
+
+/// Cargo names a test's executable `TARGET-HASH`.
+fn target_name() -> String {
+    let executable = std::env::current_exe().unwrap_or_default();
+    let name = executable.file_name().unwrap_or_default().to_string_lossy();
+    name.rsplit_once('-').map_or("fabtests", |(target, _)| target).to_owned()
+}
+
+fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, single: bool, rerun: Rerun) -> Result<u8, InputError> {
+    let colour = cli.options.reports.color.forced().or(no_color().then_some(false));
+    let arguments = Arguments {
+        quiet: cli.quiet,
+        format: cli.format,
+        logfile: cli.logfile.clone(),
+        color: colour.map(|on| if on { ColorSetting::Always } else { ColorSetting::Never }),
+        test_threads: Some(1),
+        ..Arguments::default()
+    };
+    if let Some(logfile) = &cli.logfile {
+        crate::report::files::open(logfile.as_ref())?;
+    }
+    if jobs.is_empty() && cli.options.report_files().is_empty() {
+        let _ = libtest_mimic::run(&arguments, Vec::new());
+        return Ok(status::OK);
+    }
+    let mut trials = Vec::new();
+    let mut waiting = Trials(HashMap::new());
+    for job in &jobs {
+        let (sender, result) = mpsc::channel();
+        waiting.0.insert(job.case.id.clone(), sender);
+        let rerun = rerun.clone();
+        trials.push(Trial::ignorable_test(&job.case.id, move || completion(&result.recv()?, &rerun)));
+    }
+    let runner = Runner::new(&cli.options, prepared, jobs, single)?;
+    let printer = std::thread::spawn(move || drop(libtest_mimic::run(&arguments, trials)));
+    let report = runner.go(&mut waiting);
+    drop(waiting);
+    if printer.join().is_err() {
+        warn("cannot write to standard output; the reports are written all the same");
+    }
+    closing_notes(&report).iter().for_each(|note| warn(note));
+    Ok(match exit_status(&report) {
+        status::FAILED | status::ERROR => LIBTEST_FAILURE,
+        other => other,
+    })
+}
+
+fn completion(case: &CaseResult, rerun: &Rerun) -> Result<Completion, Failed> {
+    match case.outcome() {
+        Outcome::Failed => Err(failure::describe(case, rerun).into()),
+        outcome if case.is_bad() => Err(format!("{}: {}", outcome.name(), failure::describe(case, rerun)).into()),
+        outcome if outcome.is_ok() => Ok(Completion::Completed),
+        Outcome::Skipped => Ok(Completion::ignored_with(inert(&case.reason))),
+        outcome => Ok(Completion::ignored_with(format!("{}: {}", outcome.name(), inert(&case.reason)))),
+    }
+}
+
+/// Hands each result to the trial that waits for it.
+struct Trials(HashMap<String, Sender<CaseResult>>);
+
+impl Reporter for Trials {
+    fn event(&mut self, event: &Event) {
+        match event {
+            Event::Finished(case) => {
+                if let Some(trial) = self.0.remove(&case.id) {
+                    let _ = trial.send(CaseResult::clone(case));
+                }
+            }
+            Event::Output { source, line } => warn(&format!("{source}| {line}")),
+            Event::Note(note) => warn(note),
+            Event::Started(_) => {}
+        }
+    }
+
+    fn finish(&mut self, _: &RunReport) {}
+}

@@ -1,0 +1,109 @@
+//! The front ends. Each is a thin door to the same stages.
+
+mod libtest;
+mod options;
+mod prepare;
+mod preview;
+mod run;
+mod variables;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::agent::command::AS_FABRUN;
+use crate::builtin;
+use crate::input::InputError;
+use crate::report::failure::Rerun;
+use crate::report::terminal::{Terminal, warn};
+use options::Options;
+use prepare::Prepared;
+use run::Runner;
+
+/// `fabrun`'s exit statuses.
+mod status {
+    pub const OK: u8 = 0;
+    pub const FAILED: u8 = 1;
+    pub const BAD_INPUT: u8 = 2;
+    pub const ERROR: u8 = 3;
+    pub const EMPTY: u8 = 5;
+}
+
+/// A pytest-style test runner for network fabrics and GPU clusters
+#[derive(Debug, Parser)]
+#[command(name = "fabrun", version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the selected cases
+    #[command(after_help = variables::HELP)]
+    Run(Options),
+    /// Print the ids of the selected cases
+    List(Options),
+    /// Show what would be launched, without contacting any host
+    Plan(Options),
+}
+
+/// The `main` of the `fabrun` executable.
+pub fn main() -> ExitCode {
+    finish(dispatch(std::env::args_os().collect()))
+}
+
+/// The `main` of a `harness = false` test target.
+pub fn test_main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == AS_FABRUN) { main() } else { finish(libtest::main()) }
+}
+
+fn finish(result: Result<u8, InputError>) -> ExitCode {
+    ExitCode::from(result.unwrap_or_else(|error| {
+        warn(&error.to_string());
+        status::BAD_INPUT
+    }))
+}
+
+fn command() -> clap::Command {
+    Cli::command().mut_subcommands(variables::apply)
+}
+
+fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
+    if words.get(1).is_some_and(|first| first == AS_FABRUN) {
+        words.remove(1);
+    }
+    if let Some(status) = builtin::dispatch(&words) {
+        return Ok(status);
+    }
+    let matches = command().get_matches_from(words);
+    match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
+        Command::Run(options) => with_selection(&options, |prepared| run(&options, prepared, rerun(&matches))),
+        Command::List(options) => with_selection(&options, preview::list),
+        Command::Plan(options) => with_selection(&options, |prepared| preview::plan(&options, prepared)),
+    }
+}
+
+fn rerun(matches: &ArgMatches) -> Rerun {
+    let options = matches.subcommand().map(|(_, own)| variables::options_for_rerun(own)).unwrap_or_default();
+    Rerun([vec!["fabrun".to_owned(), "run".to_owned()], options].concat())
+}
+
+fn with_selection(options: &Options, then: impl FnOnce(&Prepared) -> Result<u8, InputError>) -> Result<u8, InputError> {
+    let prepared = Prepared::new(options)?;
+    match prepared.emptiness() {
+        Some(why) => {
+            warn(&why);
+            Ok(status::EMPTY)
+        }
+        None => then(&prepared),
+    }
+}
+
+fn run(options: &Options, prepared: &Prepared, rerun: Rerun) -> Result<u8, InputError> {
+    let runner = Runner::new(options, prepared, prepared.jobs()?, false)?;
+    let mut terminal =
+        Terminal::new(runner.jobs.len(), options.reports.color.forced(), rerun, runner.run.settings.out.clone());
+    Ok(run::exit_status(&runner.go(&mut terminal)))
+}

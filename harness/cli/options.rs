@@ -1,0 +1,202 @@
+//! The options that every way of running shares.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use crate::select::expr::BoolExpr;
+use crate::yaml::parse_duration;
+
+#[derive(Debug, Clone, Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub selection: SelectionOptions,
+    #[command(flatten)]
+    pub files: FileOptions,
+    #[command(flatten)]
+    pub hosts: HostOptions,
+    #[command(flatten)]
+    pub commands: CommandOptions,
+    #[command(flatten)]
+    pub running: RunOptions,
+    #[command(flatten)]
+    pub reports: ReportOptions,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Selection")]
+pub struct SelectionOptions {
+    /// Keep the cases whose id contains one of these
+    #[arg(value_name = "FILTER")]
+    pub filters: Vec<String>,
+    /// Each FILTER is a whole id, which runs whatever its marks and shard
+    #[arg(long)]
+    pub exact: bool,
+    /// Leave out the cases whose id contains this
+    #[arg(long, value_name = "FILTER")]
+    pub skip: Vec<String>,
+    /// An expression over parts of ids and marks: "pingpong and not udp"
+    #[arg(short = 'k', long, value_name = "EXPR")]
+    pub keyword: Option<BoolExpr>,
+    /// An expression over marks: "unit or short"
+    #[arg(short = 'm', long, value_name = "EXPR")]
+    pub marks: Option<BoolExpr>,
+    /// Every case, those with opt-in marks too
+    #[arg(long)]
+    pub all: bool,
+    /// Run part K of N, counted from 1
+    #[arg(long, value_name = "K/N")]
+    pub shard: Option<String>,
+    /// Run this shard, counted from 0
+    #[arg(long, value_name = "I", conflicts_with = "shard")]
+    pub shard_index: Option<usize>,
+    /// The number of shards, for --shard-index
+    #[arg(long, value_name = "N", conflicts_with = "shard")]
+    pub shard_count: Option<usize>,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Files")]
+pub struct FileOptions {
+    /// The directory with suites/, fixtures/ and exclusions.yaml [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    pub project: Option<PathBuf>,
+    /// A suite or a directory of suites, in place of the project's
+    #[arg(long, value_name = "PATH")]
+    pub suites: Vec<PathBuf>,
+    /// More exclusions: YAML, or a libfabric .exclude file
+    #[arg(long, value_name = "FILE")]
+    pub exclusions: Vec<PathBuf>,
+    /// Skip the cases whose base command matches
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Hosts")]
+pub struct HostOptions {
+    /// Where servers and lone processes run: [USER@]HOST[:PORT] [default: this machine, without SSH]
+    #[arg(long, value_name = "HOST")]
+    pub server: Option<String>,
+    /// Where clients run [default: the server's host]
+    #[arg(long, value_name = "HOST")]
+    pub client: Option<String>,
+    /// A list such as a,b or node[01-16], or a hosts file
+    #[arg(long, value_name = "LIST|FILE")]
+    pub hosts: Option<String>,
+    /// After this much silence, the runner and an agent give each other up
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    pub heartbeat_timeout: Duration,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Commands")]
+pub struct CommandOptions {
+    /// The libfabric provider, such as tcp or "verbs;ofi_rxm"
+    #[arg(long)]
+    pub provider: Option<String>,
+    /// The directory of the test programs
+    #[arg(long, value_name = "DIR")]
+    pub binpath: Option<String>,
+    /// A variable for every process
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub env: Vec<(String, String)>,
+    /// A value for one of the suites' vars
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// More arguments for servers
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    pub server_args: Option<String>,
+    /// More arguments for clients
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    pub client_args: Option<String>,
+    /// The server's address on the fabric
+    #[arg(long, value_name = "ADDRESS")]
+    pub server_address: Option<String>,
+    /// The client's address on the fabric
+    #[arg(long, value_name = "ADDRESS")]
+    pub client_address: Option<String>,
+    /// An address that the server's host can resolve [default: the server's]
+    #[arg(long, value_name = "ADDRESS")]
+    pub good_address: Option<String>,
+    /// Exchange addresses out of band
+    #[arg(long)]
+    pub oob: bool,
+    /// The cores that standard tests are pinned to, such as 0,2-4
+    #[arg(long, value_name = "CORES")]
+    pub pin_core: Option<String>,
+    /// A command that every test program runs under, such as "valgrind -q"
+    #[arg(long, value_name = "COMMAND")]
+    pub wrapper: Option<String>,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Running")]
+pub struct RunOptions {
+    /// How many cases run at once [default: as many as there are cores for]
+    #[arg(short = 'j', long, visible_alias = "test-threads", value_name = "N")]
+    pub jobs: Option<std::num::NonZeroUsize>,
+    /// The time limit of a case that sets none; 0 for no limit
+    #[arg(long, value_name = "DURATION", default_value = "360s", value_parser = parse_duration)]
+    pub timeout: Duration,
+    /// The time between TERM and KILL
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
+    pub grace: Duration,
+    /// How long a case may wait for its ports, devices and hosts
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
+    pub lease_timeout: Duration,
+    /// ENODATA, ENOSYS and inconclusive results fail
+    #[arg(long)]
+    pub strict: bool,
+    /// A case skips only when all of its processes give the same skip code
+    #[arg(long)]
+    pub unanimous_skip: bool,
+    /// How often a failed case is tried again
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub retries: u32,
+    /// Show the tests' output as it comes
+    #[arg(long, alias = "no-capture")]
+    pub nocapture: bool,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Reports")]
+pub struct ReportOptions {
+    /// Write a JSON report
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Write a JUnit report
+    #[arg(long, value_name = "FILE")]
+    pub junit_xml: Option<PathBuf>,
+    /// Where logs and results go [default: a new directory in target/fabrun or fabrun-results]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// When to use colour
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: Colour,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Colour {
+    Auto,
+    Always,
+    Never,
+}
+
+impl Colour {
+    pub fn forced(self) -> Option<bool> {
+        match self {
+            Self::Auto => None,
+            Self::Always => Some(true),
+            Self::Never => Some(false),
+        }
+    }
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("expected NAME=VALUE".to_owned()),
+    }
+}

@@ -1,0 +1,166 @@
+//! From options to jobs: the pure stages, with every check made before anything runs.
+
+use std::sync::Arc;
+
+use super::options::Options;
+use crate::input::InputError;
+use crate::plan::hosts::{self, HostSpec};
+use crate::plan::launch::Site;
+use crate::plan::{self, Case, Inputs};
+use crate::select::shard::Shard;
+use crate::select::{self, Job, Request, Selection};
+use crate::suite::exclusions::Exclusion;
+use crate::suite::fixtures::Fixtures;
+use crate::suite::project::{Project, Sources};
+use crate::yaml::Scalar;
+
+/// The selected cases.
+pub struct Prepared {
+    pub fixtures: Arc<Fixtures>,
+    pub exclusions: Vec<Arc<Exclusion>>,
+    pub request: Request,
+    pub site: Arc<Site>,
+    pub selection: Selection,
+}
+
+impl Prepared {
+    pub fn new(options: &Options) -> Result<Self, InputError> {
+        let request = options.request()?;
+        let only_id = if let ([id], true) = (&request.filters[..], request.exact) { Some(id.clone()) } else { None };
+        let (project, cases) = options.expand(only_id)?;
+        let selection = select::select(cases, &request, &project.fixtures)?;
+        let site = Arc::new(options.site()?);
+        Ok(Self { fixtures: Arc::new(project.fixtures), exclusions: project.exclusions, request, site, selection })
+    }
+
+    /// The cases with their exclusions and hosts. Every command is filled in once here, so that a
+    /// fault in one stops the run before it starts.
+    pub fn jobs(&self) -> Result<Vec<Job>, InputError> {
+        let mut jobs = Vec::with_capacity(self.selection.cases.len());
+        let mut pairs = (0..self.site.pairs.len()).cycle().peekable();
+        for case in &self.selection.cases {
+            let job = Job::new(case.clone(), &self.exclusions, pairs.peek().copied().unwrap_or(0))?;
+            self.site.preview(case, &self.site.seats(case, job.pair)?, 0)?;
+            pairs.next_if(|_| job.excluded().is_none());
+            jobs.push(job);
+        }
+        Ok(jobs)
+    }
+
+    /// Why nothing is selected, if so. A shard that the split leaves empty is no fault.
+    pub fn emptiness(&self) -> Option<String> {
+        let why = match &self.selection {
+            Selection { matching: 1.., .. } => return None,
+            _ if self.request.names_ids() => "no case has that id; see `fabrun list --all`".to_owned(),
+            Selection { selected: 0, .. } if self.request.is_default() => {
+                "no case has the default mark; pass --all, -m or -k".to_owned()
+            }
+            Selection { selected: 0, .. } => "no case matches; see `fabrun list --all`".to_owned(),
+            Selection { selected, .. } => {
+                format!("the name filter matches none of the {selected} selected cases; --all selects every case")
+            }
+        };
+        Some(format!("the selection is empty: {why}"))
+    }
+}
+
+impl Options {
+    /// Reads the files and makes every case, or only the one with this id.
+    pub fn expand(&self, only_id: Option<String>) -> Result<(Project, Vec<Case>), InputError> {
+        let vars = self.vars();
+        let root = self.files.project.clone().unwrap_or_default();
+        if self.files.project.is_some() && !root.is_dir() {
+            return Err(InputError::at("--project", format!("{} is not a directory", root.display())));
+        }
+        let project = Project::load(&Sources {
+            root,
+            suites: self.files.suites.clone(),
+            exclusion_files: self.files.exclusions.clone(),
+            exclude_patterns: self.files.exclude.clone(),
+            vars: vars.iter().map(|(name, _)| name.clone()).collect(),
+        })?;
+        let cases = plan::expand(&project, &Inputs { provider: self.commands.provider.clone(), vars, only_id })?;
+        Ok((project, cases))
+    }
+
+    /// Flags such as `--oob` only set a var, which the conventions in `fixtures/` act on.
+    fn vars(&self) -> Vec<(String, Scalar)> {
+        let commands = &self.commands;
+        let switches = [("oob", commands.oob)].into_iter().filter(|(_, on)| *on).map(|(name, _)| (name, "true"));
+        let values =
+            [("pin_core", &commands.pin_core)].into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)));
+        let set = commands.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        // Core 0 must not count as "no cores".
+        let scalar = |name: &str, text: &str| Scalar { text: text.to_owned(), typed: name != "pin_core" };
+        switches.chain(values).chain(set).map(|(name, value)| (name.to_owned(), scalar(name, value))).collect()
+    }
+
+    pub fn request(&self) -> Result<Request, InputError> {
+        let selection = &self.selection;
+        let shard = match (&selection.shard, selection.shard_index, selection.shard_count) {
+            (_, Some(index), Some(count)) => {
+                Shard::new(index, count).map_err(|why| InputError::at("--shard-index", why))?
+            }
+            (Some(shard), None, None) => Shard::parse(shard).map_err(|why| InputError::at("--shard", why))?,
+            (None, None, None) => Shard::default(),
+            _ => return Err(InputError::new("--shard-index and --shard-count go together")),
+        };
+        Ok(Request {
+            keywords: selection.keyword.clone(),
+            marks: selection.marks.clone(),
+            all: selection.all,
+            suites_given: !self.files.suites.is_empty(),
+            provider_given: self.commands.provider.is_some(),
+            shard,
+            filters: selection.filters.clone(),
+            skip: selection.skip.clone(),
+            exact: selection.exact,
+        })
+    }
+
+    pub fn site(&self) -> Result<Site, InputError> {
+        let commands = &self.commands;
+        let words = |flag: &str, text: &Option<String>| {
+            shell_words::split(text.as_deref().unwrap_or_default()).map_err(|error| InputError::at(flag, error))
+        };
+        let mut hosts = self.host_specs()?;
+        // Disjoint pairs; an odd host out is paired with the first.
+        let pairs = (0..hosts.len()).step_by(2).map(|server| (server, (server + 1) % hosts.len())).collect();
+        for host in &mut hosts {
+            host.binpath = host.binpath.take().or(commands.binpath.clone());
+        }
+        Ok(Site {
+            hosts,
+            pairs,
+            env: commands.env.clone(),
+            server_args: words("--server-args", &commands.server_args)?,
+            client_args: words("--client-args", &commands.client_args)?,
+            server_address: commands.server_address.clone(),
+            client_address: commands.client_address.clone(),
+            good_address: commands.good_address.clone(),
+            wrapper: words("--wrapper", &commands.wrapper)?,
+        })
+    }
+
+    fn host_specs(&self) -> Result<Vec<HostSpec>, InputError> {
+        let flags = &self.hosts;
+        let listed = flags.hosts.as_deref().map(hosts::read).transpose()?.unwrap_or_default();
+        // Beside --hosts, --server and --client pick from the file.
+        let named = |flag: &str, name: &String| match listed.iter().find(|host| host.name == *name) {
+            Some(host) => Ok(host.clone()),
+            None if name == LOCAL => Ok(HostSpec::local()),
+            None => HostSpec::named(name).map_err(|why| InputError::at(flag, why)),
+        };
+        let mut hosts = match (flags.server.as_ref().or(flags.client.as_ref()), flags.client.as_ref()) {
+            (Some(server), client) => vec![named("--server", server)?, named("--client", client.unwrap_or(server))?],
+            _ if listed.is_empty() => vec![HostSpec::local()],
+            _ => listed.clone(),
+        };
+        let mut seen = std::collections::HashSet::new();
+        hosts.retain(|host| seen.insert((host.name.clone(), host.destination.is_some())));
+        Ok(hosts)
+    }
+}
+
+/// As `--server` or `--client`, this machine without a transport.
+pub const LOCAL: &str = ".";

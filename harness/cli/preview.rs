@@ -1,0 +1,57 @@
+//! `fabrun list` and `fabrun plan`. Neither contacts a host.
+
+use std::io::{BufWriter, Write};
+
+use super::options::Options;
+use super::prepare::Prepared;
+use super::status;
+use crate::input::InputError;
+use crate::model::result::{CaseResult, FORMAT_VERSION, RunReport};
+use crate::report::files::{Format, ReportFiles};
+use crate::report::inert;
+use crate::report::terminal::warn;
+use crate::select::Job;
+
+/// Prints lines, and stops quietly when the reader has had enough, as `head` does.
+pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
+    let mut stdout = BufWriter::new(std::io::stdout().lock());
+    match lines.into_iter().try_for_each(|line| writeln!(stdout, "{}", line.as_ref())).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            warn(&format!("cannot write to standard output: {error}"));
+            status::ERROR
+        }
+        _ => status::OK,
+    }
+}
+
+pub fn list(prepared: &Prepared) -> Result<u8, InputError> {
+    // One case of each test shows whether its commands can be filled in.
+    for cases in prepared.selection.cases.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.test, &b.test)) {
+        prepared.site.preview(&cases[0], &prepared.site.seats(&cases[0], 0)?, 0)?;
+    }
+    Ok(print_lines(prepared.selection.cases.iter().map(|case| &case.id)))
+}
+
+pub fn planned(prepared: &Prepared, job: &Job) -> Result<CaseResult, InputError> {
+    let site = &prepared.site;
+    let launches = site.preview(&job.case, &site.seats(&job.case, job.pair)?, 0)?;
+    Ok(CaseResult { processes: launches.iter().map(|launch| launch.record(site)).collect(), ..job.blank_result() })
+}
+
+pub fn describe(case: &CaseResult) -> String {
+    let note = if case.reason.is_empty() { String::new() } else { format!("  ({})", case.reason) };
+    let processes = case
+        .processes
+        .iter()
+        .map(|process| format!("\n  {} on {}: {}", process.label(), process.host, process.command_line()));
+    inert(&format!("{}{note}{}", case.id, processes.collect::<String>()))
+}
+
+pub fn plan(options: &Options, prepared: &Prepared) -> Result<u8, InputError> {
+    let cases = prepared.jobs()?.iter().map(|job| planned(prepared, job)).collect::<Result<_, _>>()?;
+    let report = RunReport { version: FORMAT_VERSION, cases, ..RunReport::default() };
+    let Some(path) = &options.reports.json else { return Ok(print_lines(report.cases.iter().map(describe))) };
+    let unwritten = ReportFiles::create(vec![(Format::Json, path.clone())])?.write(&report);
+    unwritten.iter().for_each(|failure| warn(failure));
+    Ok(if unwritten.is_empty() { status::OK } else { status::ERROR })
+}

@@ -1,0 +1,143 @@
+//! A run from start to finish. Every front end comes through here.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::options::Options;
+use super::prepare::Prepared;
+use super::status;
+use crate::execute::{self, Run, Settings};
+use crate::host::transport::Transport;
+use crate::host::{self, Host};
+use crate::input::InputError;
+use crate::model::event::Event;
+use crate::model::result::{FORMAT_VERSION, Outcome, RunReport};
+use crate::report::Reporter;
+use crate::report::files::{Format, Journal, ReportFiles};
+use crate::schedule::{self, Mailbox};
+use crate::select::Job;
+use crate::{interrupt, sys};
+
+/// A run that is ready to start.
+pub struct Runner {
+    pub run: Run,
+    pub jobs: Vec<Job>,
+    mailbox: Mailbox,
+    report: RunReport,
+    files: ReportFiles,
+    journal: Journal,
+}
+
+/// Whether nextest started this process, to list the cases or to run one.
+pub fn under_nextest() -> bool {
+    std::env::var_os("NEXTEST").is_some() && std::env::args().any(|word| word == "--exact" || word == "--list")
+}
+
+impl Options {
+    /// `single` is set when nextest runs one case in this process.
+    pub fn context(&self, prepared: &Prepared, mailbox: &Mailbox, single: bool) -> Result<Run, InputError> {
+        let running = &self.running;
+        let transport = Arc::new(self.transport()?);
+        let names_cases = !prepared.request.filters.is_empty() && !single;
+        Ok(Run {
+            site: prepared.site.clone(),
+            fixtures: prepared.fixtures.clone(),
+            hosts: prepared.site.hosts.iter().map(|spec| Host::new(spec.clone(), transport.clone())).collect(),
+            notify: mailbox.notifier(),
+            settings: Settings {
+                timeout: running.timeout,
+                grace: running.grace,
+                lease_timeout: running.lease_timeout,
+                strict: running.strict,
+                unanimous_skip: running.unanimous_skip,
+                retries: running.retries,
+                workers: running.jobs.map(usize::from),
+                user_selected: !prepared.request.is_default() || names_cases,
+                nocapture: running.nocapture && !single,
+                out: self.out_directory(single),
+            },
+        })
+    }
+
+    pub fn transport(&self) -> Result<Transport, InputError> {
+        Ok(Transport { heartbeat_timeout: self.hosts.heartbeat_timeout })
+    }
+
+    fn out_directory(&self, single: bool) -> PathBuf {
+        let out = self.reports.out.clone().unwrap_or_else(|| {
+            let base = if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" };
+            let own = || format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S"), std::process::id());
+            Path::new(base).join(std::env::var("NEXTEST_RUN_ID").ok().filter(|_| single).unwrap_or_else(own))
+        });
+        std::path::absolute(&out).unwrap_or(out)
+    }
+
+    pub fn report_files(&self) -> Vec<(Format, PathBuf)> {
+        let wanted = [(Format::Json, &self.reports.json), (Format::Junit, &self.reports.junit_xml)];
+        wanted.into_iter().filter_map(|(format, path)| Some((format, path.clone()?))).collect()
+    }
+}
+
+impl Runner {
+    pub fn new(options: &Options, prepared: &Prepared, jobs: Vec<Job>, single: bool) -> Result<Self, InputError> {
+        interrupt::install().map_err(|error| InputError::new(format!("cannot handle signals: {error}")))?;
+        let mailbox = Mailbox::new();
+        let run = options.context(prepared, &mailbox, single)?;
+        let out = &run.settings.out;
+        // nextest's processes would overwrite each other's reports, so each writes its own for `fabrun merge`.
+        let (results, mut wanted) = match &jobs[..] {
+            [job] if single => {
+                (out.join("results").join(format!("{}.json", execute::file_name(&job.case.id))), Vec::new())
+            }
+            _ => (out.join("results.json"), options.report_files()),
+        };
+        wanted.push((Format::Json, results.clone()));
+        let files = ReportFiles::create(wanted)?;
+        let report = RunReport { version: FORMAT_VERSION, started: Some(chrono::Utc::now()), ..RunReport::default() };
+        let journal = Journal::create(results.with_extension("partial.jsonl"), &report)?;
+        Ok(Self { run, jobs, mailbox, report, files, journal })
+    }
+
+    pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
+        let Self { run, jobs, mailbox, mut report, files, mut journal } = self;
+        let started = Instant::now();
+        sys::allow_open_files(run.hosts.len() * 8 + run.settings.workers.unwrap_or(0) * 4 + 512);
+        let has_work = jobs.iter().any(|job| job.excluded().is_none());
+        let cores = host::side_by_side(if has_work { &run.hosts } else { &[] }, |host| {
+            host.link().map_or(1, |link| link.hello.cores)
+        });
+        let room = |&(server, client): &(usize, usize)| cores.get(server).min(cores.get(client)).copied().unwrap_or(1);
+        let workers = run.settings.workers.unwrap_or_else(|| run.site.pairs.iter().map(room).sum());
+
+        report.cases = schedule::run(&run, &jobs, workers, &mailbox, &mut |event| {
+            if let Event::Finished(case) = event {
+                journal.add(case);
+            }
+            reporter.event(event);
+        });
+        drop(mailbox);
+        report.errors.extend(run.hosts.iter().filter_map(Host::failure));
+        host::close_all(&run.hosts);
+        report.duration_s = Some(started.elapsed().as_secs_f64());
+
+        let unwritten = files.write(&report);
+        if unwritten.is_empty() {
+            journal.remove();
+        }
+        report.errors.extend(unwritten);
+        reporter.finish(&report);
+        report
+    }
+}
+
+/// `fabrun`'s exit status for a finished run.
+pub fn exit_status(report: &RunReport) -> u8 {
+    let is_error = |case: &crate::model::result::CaseResult| case.outcome() == Outcome::Error;
+    match interrupt::signal() {
+        Some(signal) => 128 + signal,
+        None if report.cases.iter().any(|case| case.is_bad() && !is_error(case)) => status::FAILED,
+        None if report.cases.iter().any(is_error) || !report.errors.is_empty() => status::ERROR,
+        None => status::OK,
+    }
+}

@@ -1,0 +1,63 @@
+//! Every option has a variable, because nextest passes no arguments on: `--shard` is `FABRUN_SHARD`.
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+
+use super::options::Options;
+use crate::model::masked;
+
+pub const HELP: &str = "Every option has a variable: --shard is FABRUN_SHARD. For an option that may repeat, \
+                        give one value a line. A flag overrides its variable.";
+
+fn shared_options() -> Command {
+    Options::augment_args(Command::new("fabrun"))
+}
+
+/// The variable's value, unless it is unset or empty.
+fn variable(arg: &Arg) -> Option<String> {
+    let names = arg.get_long().map(str::to_owned).into_iter().chain(arg.get_short().map(String::from));
+    let mut names = names.chain(arg.get_all_aliases().into_iter().flatten().map(str::to_owned));
+    let value = |name: String| std::env::var(format!("FABRUN_{}", name.to_uppercase().replace('-', "_"))).ok();
+    names.find_map(|name| value(name).filter(|value| !value.is_empty()))
+}
+
+/// Makes each variable the default of its option.
+pub fn apply(command: Command) -> Command {
+    if !std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"FABRUN_")) {
+        return command;
+    }
+    let shared = shared_options();
+    command.mut_args(|arg| {
+        let is_shared = shared.get_arguments().any(|own| own.get_id() == arg.get_id());
+        let Some(value) = variable(&arg).filter(|_| is_shared) else { return arg };
+        match arg.get_action() {
+            ArgAction::SetTrue if ["0", "false", "no", "off"].contains(&value.to_lowercase().as_str()) => arg,
+            ArgAction::SetTrue => arg.default_value("true"),
+            ArgAction::Append => arg.default_values(value.lines().filter(|line| !line.is_empty()).map(str::to_owned)),
+            _ => arg.default_value(value),
+        }
+        .hide_default_value(true)
+    })
+}
+
+/// The options, from flags and variables alike, that decide how one case runs.
+pub fn options_for_rerun(matches: &ArgMatches) -> Vec<String> {
+    let mut words = Vec::new();
+    for arg in shared_options().get_arguments() {
+        let id = arg.get_id().as_str();
+        let is_given = matches.value_source(id) == Some(ValueSource::CommandLine) || variable(arg).is_some();
+        // The shard stays, because it decides the device.
+        let matters = id.starts_with("shard") || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
+        let Some(long) = arg.get_long().filter(|_| is_given && matters) else { continue };
+        for value in matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy()) {
+            match (arg.get_action(), value.split_once('=')) {
+                (ArgAction::SetTrue, _) => words.extend((value == "true").then(|| format!("--{long}"))),
+                (_, Some((name, value))) if id == "env" || id == "set" => {
+                    words.push(format!("--{long}={name}={}", masked(name, value)))
+                }
+                _ => words.push(format!("--{long}={value}")),
+            }
+        }
+    }
+    words
+}

@@ -1,0 +1,115 @@
+//! Attempts at a case, and the outcome that they add up to.
+
+use std::time::{Duration, Instant};
+
+use super::crew::{Crew, Limits};
+use super::lease::Wish;
+use super::pair::Pair;
+use super::requires::Needs;
+use super::{Halt, Run, file_name};
+use crate::model::event::Event;
+use crate::model::judge::{Ending, Rules, Verdict};
+use crate::model::result::{CaseResult, EarlierAttempt, Outcome};
+use crate::select::Job;
+use crate::suite::exclusions::Expectation;
+
+/// A case's turn on a worker.
+#[derive(Debug, Clone, Copy)]
+pub struct Turn {
+    pub worker: usize,
+    /// Since when cases like it have been refused their leases.
+    pub waiting_since: Instant,
+}
+
+/// Runs a case. An error says who holds a lease that it needs; nothing has run then.
+pub fn run_case(run: &Run, job: &Job, turn: Turn) -> Result<CaseResult, String> {
+    let mut result = job.blank_result();
+    if result.excluded {
+        return Ok(CaseResult { outcome: Some(Outcome::Skipped), duration_s: Some(0.0), attempts: Some(0), ..result });
+    }
+    let expectation = job.exclusion.as_ref().and_then(|exclusion| exclusion.entry.expect);
+    let retries = job.case.get(|spec| spec.retries).unwrap_or(run.settings.retries);
+    let mut failures = 0;
+    let verdict = loop {
+        let verdict = match attempt(run, job, turn, &mut result) {
+            Ok(verdict) | Err(Halt::Verdict(verdict)) => verdict,
+            Err(Halt::Blocked(holder)) => return Err(holder),
+            Err(Halt::Overdue(ending)) => Rules::default().process(ending),
+            Err(Halt::Interrupted) => Verdict::new(Outcome::NotRun, "interrupted"),
+            Err(Halt::Lost(lost)) => Verdict::error(lost.to_string()),
+        };
+        if verdict.outcome != Outcome::Failed || failures == retries || expectation == Some(Expectation::Fail) {
+            break verdict;
+        }
+        failures += 1;
+        let processes = std::mem::take(&mut result.processes);
+        result.earlier_attempts.push(EarlierAttempt { outcome: verdict.outcome, reason: verdict.reason, processes });
+    };
+    let Verdict { outcome, reason } = weigh_expectation(job, weigh_failures(verdict, &result));
+    let attempts = Some(result.earlier_attempts.len() as u32 + 1);
+    Ok(CaseResult { outcome: Some(outcome), reason, attempts, duration_s: result.duration_s.or(Some(0.0)), ..result })
+}
+
+/// Only a pass makes up for an earlier failure.
+fn weigh_failures(last: Verdict, result: &CaseResult) -> Verdict {
+    match result.earlier_attempts.iter().rfind(|attempt| attempt.outcome == Outcome::Failed) {
+        Some(failure) if last.is_pass() => Verdict::new(Outcome::Flaky, format!("passed after: {}", failure.reason)),
+        Some(failure) if last.outcome != Outcome::Failed => {
+            Verdict::fail(format!("{}; on the retry: {}", failure.reason, last.reason))
+        }
+        _ => last,
+    }
+}
+
+fn weigh_expectation(job: &Job, verdict: Verdict) -> Verdict {
+    let Some(exclusion) = &job.exclusion else { return verdict };
+    let why = &exclusion.entry.reason;
+    match (exclusion.entry.expect, verdict.outcome) {
+        (Some(Expectation::Fail), Outcome::Failed) => {
+            Verdict::new(Outcome::Xfailed, format!("{why} ({})", verdict.reason))
+        }
+        (Some(expected), Outcome::Passed | Outcome::Flaky) => {
+            let expected = if expected == Expectation::Fail { "fail" } else { "skip" };
+            Verdict::new(Outcome::Xpassed, format!("passed, but {} expects it to {expected}: {why}", exclusion.place()))
+        }
+        _ => verdict,
+    }
+}
+
+fn attempt(run: &Run, job: &Job, turn: Turn, result: &mut CaseResult) -> Result<Verdict, Halt> {
+    let case = &job.case;
+    let seats = run.site.seats(case, job.pair)?;
+    Needs::of(run, case, &seats)?.check()?;
+
+    let number = result.earlier_attempts.len() + 1;
+    let since = if number == 1 { turn.waiting_since } else { Instant::now() };
+    let held = Wish { run, case, seats: &seats, since, may_yield: number == 1 }.acquire()?;
+    let launches = run.site.launches(case, &seats, held.grants.clone())?;
+    (run.notify)(Event::Started(case.id.clone()));
+
+    let mut logs = run.settings.out.join("logs").join(file_name(&case.id));
+    logs.extend((number > 1).then(|| format!("attempt-{number}")));
+    // As for GNU timeout, a limit of zero is no limit.
+    let limit = |limit: Duration| Some(limit).filter(|limit| !limit.is_zero());
+    let limits = Limits {
+        timeout: limit(case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0)),
+        idle: case.get(|spec| spec.idle_timeout).and_then(|idle| limit(idle.0)),
+    };
+    let mut crew = Crew::new(run, &case.id, logs, limits);
+    let verdict = Pair::new(case, &crew).run(&mut crew, launches);
+    let stopped = crew.stop_all(Ending::Stopped);
+
+    *result.duration_s.get_or_insert(0.0) += crew.started.elapsed().as_secs_f64();
+    result.processes = crew.records();
+    result.warnings.append(&mut crew.warnings);
+    verdict.and_then(|verdict| stopped.map(|()| verdict))
+}
+
+/// Why a case will be skipped, as far as that can be known without running anything.
+pub fn known_skip(run: &Run, job: &Job) -> Option<String> {
+    let installed = || Needs::of(run, &job.case, &run.site.seats(&job.case, job.pair)?)?.check_installed();
+    job.excluded().or_else(|| match run.site.is_local().then(installed) {
+        Some(Err(Halt::Verdict(verdict))) if verdict.outcome == Outcome::Skipped => Some(verdict.reason),
+        _ => None,
+    })
+}

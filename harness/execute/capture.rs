@@ -1,0 +1,113 @@
+//! What happens to a process's output as it arrives: the log file, an excerpt, and line readers.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::time::Instant;
+
+use crate::agent::protocol::Stream;
+use crate::yaml::Pattern;
+
+const HEAD_BYTES: usize = 2 << 10;
+const TAIL_BYTES: usize = 6 << 10;
+/// A longer line is read in pieces.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+
+pub type LineReader = Box<dyn FnMut(Stream, &[u8]) + Send>;
+
+pub struct Capture {
+    log: Result<File, io::Error>,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    total: u64,
+    /// Each stream's unfinished line.
+    pending: [Vec<u8>; 2],
+    /// Each pattern, with the first line that matched it.
+    patterns: Vec<(Pattern, Option<String>)>,
+    pub readers: Vec<LineReader>,
+    pub last_output: Instant,
+}
+
+impl Capture {
+    pub fn new(log: File, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        Self {
+            log: Ok(log),
+            head: Vec::new(),
+            tail: Vec::new(),
+            total: 0,
+            pending: Default::default(),
+            patterns: patterns.into_iter().map(|pattern| (pattern, None)).collect(),
+            readers: Vec::new(),
+            last_output: Instant::now(),
+        }
+    }
+
+    pub fn add(&mut self, stream: Stream, bytes: &[u8]) {
+        self.last_output = Instant::now();
+        if let Ok(log) = &mut self.log
+            && let Err(error) = log.write_all(bytes)
+        {
+            self.log = Err(error);
+        }
+        self.total += bytes.len() as u64;
+        let (head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend_from_slice(&rest[rest.len().saturating_sub(TAIL_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+
+        if self.readers.is_empty() && self.patterns.iter().all(|(_, line)| line.is_some()) {
+            return;
+        }
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let pending = &mut self.pending[stream as usize];
+            pending.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || pending.len() >= MAX_LINE_BYTES {
+                self.end_line(stream);
+            }
+        }
+    }
+
+    fn end_line(&mut self, stream: Stream) {
+        let pending = &mut self.pending[stream as usize];
+        let line = pending.strip_suffix(b"\n").unwrap_or(pending);
+        for (pattern, matched) in &mut self.patterns {
+            if matched.is_none() && pattern.0.is_match(line) {
+                *matched = Some(String::from_utf8_lossy(&line[..line.len().min(200)]).trim_end().to_owned());
+            }
+        }
+        self.readers.iter_mut().for_each(|reader| reader(stream, line));
+        pending.clear();
+    }
+
+    /// Reads the last lines, which may lack their newline.
+    pub fn end(&mut self) {
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            if !self.pending[stream as usize].is_empty() {
+                self.end_line(stream);
+            }
+        }
+    }
+
+    /// The first line that matched one of the patterns given at the start.
+    pub fn first_match(&self, wanted: &Pattern) -> Option<&str> {
+        self.patterns.iter().find(|(pattern, _)| pattern.0.as_str() == wanted.0.as_str())?.1.as_deref()
+    }
+
+    /// Whether the pattern has appeared, even in a line that is not finished.
+    pub fn has_shown(&self, pattern: &Pattern) -> bool {
+        self.first_match(pattern).is_some()
+            || self.pending.iter().any(|line| !line.is_empty() && pattern.0.is_match(line))
+    }
+
+    pub fn write_error(&self) -> Option<&io::Error> {
+        self.log.as_ref().err()
+    }
+
+    /// The head and tail of the output.
+    pub fn excerpt(&self) -> String {
+        let gap = match self.total - (self.head.len() + self.tail.len()) as u64 {
+            0 => String::new(),
+            omitted => format!("\n[{omitted} bytes left out]\n"),
+        };
+        String::from_utf8_lossy(&[&self.head, gap.as_bytes(), &self.tail].concat()).into_owned()
+    }
+}

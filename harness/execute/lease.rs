@@ -1,0 +1,133 @@
+//! Takes all of a case's leases, or none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Halt, Run};
+use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
+use crate::host::link::{Lease, Link};
+use crate::interrupt;
+use crate::plan::Case;
+use crate::plan::launch::{Grant, Seat};
+
+/// Every case shares this lock, and an exclusive one holds it alone.
+const HOST: &str = "the host";
+/// An exclusive case holds this while it waits, which keeps new cases out so that it cannot starve.
+const GATE: &str = "the next turn on the host";
+/// How soon a refused case asks again.
+pub const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// What a case holds while it runs.
+pub struct Held {
+    /// One for each seat.
+    pub grants: Vec<Grant>,
+    _leases: Vec<Lease>,
+}
+
+/// A machine and the seats on it, under whatever names it goes by.
+struct Machine {
+    link: Arc<Link>,
+    /// The host whose agent holds the machine's locks.
+    host: usize,
+    seats: Vec<usize>,
+}
+
+pub struct Wish<'a> {
+    pub run: &'a Run,
+    pub case: &'a Case,
+    pub seats: &'a [Seat],
+    /// When the case began to wait.
+    pub since: Instant,
+    /// Whether a refusal goes back to the scheduler, which can run another case meanwhile.
+    pub may_yield: bool,
+}
+
+impl Wish<'_> {
+    pub fn acquire(&self) -> Result<Held, Halt> {
+        // Sorted by identity, so that every run takes its locks in the same order.
+        let mut machines: BTreeMap<String, Machine> = BTreeMap::new();
+        for (position, seat) in self.seats.iter().enumerate() {
+            let link = self.run.hosts[seat.host].link()?;
+            let machine = machines.entry(link.hello.machine.clone());
+            machine.or_insert(Machine { link, host: seat.host, seats: Vec::new() }).seats.push(position);
+        }
+        let exclusive = self.case.is_exclusive();
+        let mut gates = Vec::new();
+        for machine in machines.values().filter(|_| exclusive) {
+            let request = LeaseRequest { claims: vec![Claim::one(GATE, Mode::Exclusive)], ..self.request() };
+            gates.push(self.persist(false, || self.take(machine.host, &machine.link, request.clone()))?.0);
+        }
+        self.persist(self.may_yield && !exclusive, || self.take_all(&machines, exclusive))
+    }
+
+    fn persist<T>(&self, may_yield: bool, attempt: impl Fn() -> Result<T, Halt>) -> Result<T, Halt> {
+        let limit = self.run.settings.lease_timeout;
+        loop {
+            match attempt() {
+                Err(Halt::Blocked(why)) if self.since.elapsed() >= limit => {
+                    return Err(Halt::error(format!("no lease within {limit:?} (--lease-timeout): {why}")));
+                }
+                Err(Halt::Blocked(_)) if !may_yield => {}
+                done => return done,
+            }
+            if !interrupt::sleep(RETRY_AFTER) {
+                return Err(Halt::Interrupted);
+            }
+        }
+    }
+
+    fn request(&self) -> LeaseRequest {
+        LeaseRequest { holder: self.case.id.clone(), ..LeaseRequest::default() }
+    }
+
+    fn take_all(&self, machines: &BTreeMap<String, Machine>, exclusive: bool) -> Result<Held, Halt> {
+        let (mut leases, mut grants, mut port) = (Vec::new(), vec![Grant::default(); self.seats.len()], 0);
+        for machine in machines.values() {
+            let mut hosts: Vec<usize> = machine.seats.iter().map(|&seat| self.seats[seat].host).collect();
+            hosts.sort_by_key(|&host| (host != machine.host, host));
+            hosts.dedup();
+            for host in hosts {
+                let mut request = LeaseRequest { tmp: self.case.uses_tmp(), ..self.request() };
+                if host == machine.host {
+                    request.claims = self.claims(machine, exclusive);
+                }
+                if host == self.seats[0].host {
+                    request.free_port = true;
+                    request.fixed_ports = self.case.fixed_ports();
+                }
+                let (lease, granted) = self.take(host, &self.run.hosts[host].link()?, request)?;
+                leases.push(lease);
+                port = port.max(granted.port);
+                for &seat in machine.seats.iter().filter(|&&seat| self.seats[seat].host == host) {
+                    grants[seat].tmp.clone_from(&granted.tmp);
+                }
+            }
+        }
+        grants.iter_mut().for_each(|grant| grant.port = port);
+        Ok(Held { grants, _leases: leases })
+    }
+
+    fn claims(&self, machine: &Machine, exclusive: bool) -> Vec<Claim> {
+        if exclusive {
+            return vec![Claim::one(HOST, Mode::Exclusive)];
+        }
+        let mut claims = vec![Claim::one(GATE, Mode::Pass), Claim::one(HOST, Mode::Shared)];
+        if self.run.settings.workers.is_none() && self.case.flag(|spec| spec.busy) {
+            let cores = machine.link.hello.cores;
+            let names = (0..cores).map(|core| format!("core {core}")).collect();
+            claims.push(Claim { names, count: machine.seats.len().min(cores), mode: Mode::Exclusive });
+        }
+        claims
+    }
+
+    fn take(&self, host: usize, link: &Arc<Link>, request: LeaseRequest) -> Result<(Lease, Granted), Halt> {
+        let name = &self.run.hosts[host].spec.name;
+        match link.ask(|id| Request::Lease(id, request))? {
+            (id, Reply::Granted(granted)) => Ok((Lease { link: link.clone(), id }, granted)),
+            (_, Reply::Busy(why)) => Err(Halt::Blocked(format!("on {name}, {why}"))),
+            (_, Reply::Failed(why)) => Err(Halt::error(format!("on {name}, {why}"))),
+            (_, Reply::Found(_)) => Err(Halt::error(format!("{name} gave the wrong reply to a lease"))),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The fifth stage: one case, from its requirements to its result.
+
+mod attempt;
+mod capture;
+mod crew;
+mod lease;
+mod pair;
+mod requires;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::agent::protocol::Program;
+use crate::host::link::Lost;
+use crate::host::{Host, HostError};
+use crate::input::InputError;
+use crate::model::event::Event;
+use crate::model::judge::{Ending, Verdict};
+use crate::model::stable_hash;
+use crate::plan::launch::{Launch, Site};
+use crate::suite::fixtures::Fixtures;
+pub use attempt::{Turn, known_skip, run_case};
+pub use lease::RETRY_AFTER;
+
+/// The flags that shape how cases run.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub timeout: Duration,
+    /// Between TERM and KILL.
+    pub grace: Duration,
+    pub lease_timeout: Duration,
+    pub strict: bool,
+    pub unanimous_skip: bool,
+    pub retries: u32,
+    /// Without a number, busy cases are held to the hosts' cores.
+    pub workers: Option<usize>,
+    /// A missing program is then an error and not a skip.
+    pub user_selected: bool,
+    pub nocapture: bool,
+    /// The run's own directory.
+    pub out: PathBuf,
+}
+
+/// What all cases of a run share.
+pub struct Run {
+    pub site: Arc<Site>,
+    pub fixtures: Arc<Fixtures>,
+    pub hosts: Vec<Host>,
+    pub settings: Settings,
+    pub notify: Arc<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Run {
+    /// A command that is not a test, with the variables that the run sets on its host.
+    pub fn program(&self, host: usize, argv: Vec<String>) -> Program {
+        let binpath = self.site.hosts[host].binpath.clone();
+        Program { argv, env: self.site.host_env(host).into_iter().collect(), binpath, ..Program::default() }
+    }
+
+    fn program_of(&self, launch: &Launch) -> Program {
+        let env = launch.env.clone().into_iter().collect();
+        Program { env, cwd: launch.cwd.clone(), ..self.program(launch.seat.host, launch.argv.clone()) }
+    }
+}
+
+/// Why an attempt ends before its processes can be judged.
+#[derive(Debug, Clone)]
+pub enum Halt {
+    Verdict(Verdict),
+    /// A lease is held by someone else.
+    Blocked(String),
+    Overdue(Ending),
+    Lost(Lost),
+    Interrupted,
+}
+
+impl Halt {
+    pub fn error(reason: impl Into<String>) -> Self {
+        Self::Verdict(Verdict::error(reason))
+    }
+
+    pub fn skip(reason: impl Into<String>) -> Self {
+        Self::Verdict(Verdict::skip(reason))
+    }
+}
+
+impl From<Lost> for Halt {
+    fn from(lost: Lost) -> Self {
+        Self::Lost(lost)
+    }
+}
+
+impl From<HostError> for Halt {
+    fn from(error: HostError) -> Self {
+        match error {
+            HostError::Lost(lost) => Self::Lost(lost),
+            HostError::Failed(why) => Self::error(why),
+            HostError::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+impl From<InputError> for Halt {
+    fn from(error: InputError) -> Self {
+        Self::error(error.to_string())
+    }
+}
+
+/// One harmless path component for any text. Distinct texts get distinct names.
+pub fn file_name(text: &str) -> String {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    if text.len() < 100 && text.chars().all(|c| is_safe(c) || c == ' ') {
+        return text.replace(' ', "-");
+    }
+    let words: Vec<&str> = text.split(|c| !is_safe(c)).filter(|word| !word.is_empty()).collect();
+    format!("{:.100}.{:012x}", words.join("-"), stable_hash(text) >> 16).trim_start_matches('.').to_owned()
+}

@@ -1,0 +1,5 @@
+//! The `fabrun` executable.
+
+fn main() -> std::process::ExitCode {
+    fabrun::cli_main()
+}

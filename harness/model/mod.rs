@@ -1,0 +1,87 @@
+//! The vocabulary that every stage shares. Nothing here does input or output.
+
+pub mod event;
+pub mod exit;
+pub mod judge;
+pub mod result;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What a process does in its case.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The lone process of a `unit` case.
+    Host,
+    /// The side that starts first and waits.
+    Server,
+    /// A side that starts once the server is ready.
+    Client,
+    /// One of several equal workers.
+    Rank,
+}
+
+impl Role {
+    pub(crate) fn label(self, rank: Option<usize>) -> String {
+        rank.map_or_else(|| self.name().to_owned(), |rank| format!("{} {rank}", self.name()))
+    }
+
+    /// The name used in suites and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Server => "server",
+            Self::Client => "client",
+            Self::Rank => "rank",
+        }
+    }
+}
+
+/// Where a process keeps its buffers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    Host,
+    Cuda,
+    Neuron,
+    Rocr,
+}
+
+impl Memory {
+    pub const DEVICES: [Self; 3] = [Self::Cuda, Self::Neuron, Self::Rocr];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Cuda => "cuda",
+            Self::Neuron => "neuron",
+            Self::Rocr => "rocr",
+        }
+    }
+}
+
+/// FNV-1a. Unlike the standard hasher, it is the same on every machine and Rust release.
+pub fn stable_hash(bytes: impl AsRef<[u8]>) -> u64 {
+    bytes
+        .as_ref()
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// A variable's value as reports may show it.
+pub fn masked<'a>(name: &str, value: &'a str) -> &'a str {
+    const ANYWHERE: [&str; 6] = ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "CREDENTIAL", "APIKEY"];
+    let name = name.to_uppercase();
+    let ends_in_secret = matches!(name.rsplit('_').next(), Some("KEY" | "PASS" | "PASSPHRASE" | "AUTH" | "COOKIE"));
+    if ends_in_secret || ANYWHERE.iter().any(|word| name.contains(word)) { "***" } else { value }
+}
+
+/// A size in bytes, or with K, M or G as powers of 1024: `64K`, `1.5m`, `4 MiB`.
+pub fn parse_bytes(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|&it| it == unit.to_lowercase().trim_end_matches(['i', 'b']))?;
+    let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
+    (0.0..1e18).contains(&bytes).then_some(bytes as u64)
+}

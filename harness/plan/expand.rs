@@ -1,0 +1,195 @@
+//! Expands each test's matrix.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use super::Case;
+use crate::input::{InputError, unknown};
+use crate::suite::fixtures::Fixtures;
+use crate::suite::project::Project;
+use crate::suite::spec::Layer;
+use crate::suite::template::{Scope, scalar_value};
+use crate::suite::{NamedAxis, Test};
+use crate::yaml::{Either, NodeId, Scalar};
+
+/// The most combinations that a run may have, counted before any is made.
+pub const MAX_CASES: usize = 1_000_000;
+
+/// The flags that decide which cases exist.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub provider: Option<String>,
+    pub vars: Vec<(String, Scalar)>,
+    /// Only tests that could give this id are expanded.
+    pub only_id: Option<String>,
+}
+
+pub fn expand(project: &Project, inputs: &Inputs) -> Result<Vec<Case>, InputError> {
+    let could_give_id = |test: &&Arc<Test>| inputs.only_id.as_ref().is_none_or(|id| id.starts_with(&test.path));
+    let mut matrices = Vec::new();
+    let mut total = 0_usize;
+    for test in project.tests.iter().filter(could_give_id) {
+        let matrix = Matrix::new(test, &project.fixtures, inputs)?;
+        total = total.saturating_add(matrix.size());
+        if total > MAX_CASES {
+            return Err(test.error_at("params", format!("this test takes the run over the limit of {MAX_CASES} cases")));
+        }
+        matrices.push(matrix);
+    }
+    let mut cases = Vec::with_capacity(total);
+    for matrix in &matrices {
+        for combination in 0..matrix.size() {
+            cases.extend(matrix.case(combination, inputs.only_id.as_deref())?);
+        }
+    }
+    let mut seen = HashMap::with_capacity(cases.len());
+    for case in &cases {
+        if let Some(first) = seen.insert(&case.id, &case.test) {
+            return Err(case.error_at("name", format!("duplicate case id; the first is from {}", first.place())));
+        }
+    }
+    Ok(cases)
+}
+
+/// What one row of an axis brings to a case.
+#[derive(Default)]
+struct Choice {
+    label: String,
+    values: Vec<(Arc<str>, Value)>,
+    /// The layers of named parameters, each with its parameter's position in the fixtures.
+    layers: Vec<(usize, Layer)>,
+}
+
+struct Matrix<'a> {
+    test: &'a Arc<Test>,
+    scope: Scope,
+    fixed: Choice,
+    axes: Vec<Vec<Choice>>,
+}
+
+impl<'a> Matrix<'a> {
+    fn new(test: &'a Arc<Test>, fixtures: &Fixtures, inputs: &Inputs) -> Result<Self, InputError> {
+        let given = inputs.vars.iter().map(|(name, value)| (name, value));
+        let vars = fixtures.vars.iter().chain(&test.vars).chain(given);
+        let vars = Scope::default().with(vars.map(|(name, value)| (name.as_str(), scalar_value(value))));
+        let provider = inputs.provider.as_ref().or(fixtures.providers.default.as_ref());
+        let scope = vars.with([("vars", vars.to_value()), ("provider", provider.cloned().unwrap_or_default().into())]);
+
+        let mut matrix = Self { test, scope, fixed: Choice::default(), axes: Vec::new() };
+        for (name, value) in &test.with {
+            matrix.fixed.add(&name.as_str().into(), value, fixtures).map_err(|why| matrix.error(name.node, why))?;
+        }
+        matrix.scope = matrix.scope.with(std::mem::take(&mut matrix.fixed.values));
+        for axis in &test.axes {
+            let choices = matrix.choices(axis, fixtures, inputs.provider.as_deref())?;
+            matrix.axes.push(choices);
+        }
+        Ok(matrix)
+    }
+
+    fn error(&self, node: NodeId, message: String) -> InputError {
+        self.test.document.error(node, message)
+    }
+
+    fn choices(
+        &self,
+        axis: &NamedAxis,
+        fixtures: &Fixtures,
+        provider: Option<&str>,
+    ) -> Result<Vec<Choice>, InputError> {
+        let rows = match &axis.values {
+            Either::Short(rows) => rows,
+            Either::Long(named) => {
+                let name = named.list.fill(&self.scope).map_err(|why| self.error(axis.node, why))?;
+                let known = self.test.lists.keys().chain(fixtures.lists.keys());
+                match self.test.lists.get(&name).or(fixtures.lists.get(&name)) {
+                    Some(rows) if rows.is_empty() => {
+                        Err(self.error(axis.node, format!("the list `{name}` has no values")))
+                    }
+                    found => found.ok_or_else(|| self.error(axis.node, unknown("list", &name, known))),
+                }?
+            }
+        };
+        let mut choices = Vec::new();
+        for row in rows.iter() {
+            let node = if matches!(axis.values, Either::Short(_)) { row.node } else { axis.node };
+            if row.len() != axis.names.len() {
+                let (names, wanted) = (axis.names.join(","), axis.names.len());
+                return Err(self.error(node, format!("`{names}` takes {wanted} value(s) at a time, not {}", row.len())));
+            }
+            let pairs = || axis.names.iter().zip(row.iter());
+            let label = row.iter().map(|value| value.text.as_str()).collect::<Vec<_>>().join("-");
+            let mut choice = Choice { label, ..Choice::default() };
+            pairs()
+                .try_for_each(|(name, value)| choice.add(name, value, fixtures))
+                .map_err(|why| self.error(node, why))?;
+            if pairs().all(|(name, value)| &**name != "provider" || provider.is_none_or(|only| only == value.text)) {
+                choices.push(choice);
+            }
+        }
+        Ok(choices)
+    }
+
+    fn size(&self) -> usize {
+        self.axes.iter().fold(1, |size, choices| size.saturating_mul(choices.len()))
+    }
+
+    /// The case for one combination, in which the last axis varies fastest.
+    fn case(&self, mut combination: usize, only_id: Option<&str>) -> Result<Option<Case>, InputError> {
+        let test = self.test;
+        let mut chosen = Vec::with_capacity(self.axes.len());
+        for choices in self.axes.iter().rev() {
+            chosen.push(&choices[combination % choices.len()]);
+            combination /= choices.len();
+        }
+        chosen.reverse();
+        let mut id = test.path.clone();
+        for (position, choice) in chosen.iter().enumerate() {
+            id.push(if position == 0 { '[' } else { '-' });
+            id.push_str(&choice.label);
+        }
+        if !chosen.is_empty() {
+            id.push(']');
+        }
+        if id.contains(char::is_control) {
+            // An id is one line of a listing.
+            id = id.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect();
+        }
+        if only_id.is_some_and(|only| only != id) {
+            return Ok(None);
+        }
+
+        let scope = self.scope.with(chosen.iter().flat_map(|choice| choice.values.iter().cloned()));
+        let written = [&test.convention.defaults, &test.defaults, &test.own];
+        for condition in written.iter().flat_map(|layer| layer.when.iter()) {
+            if !condition.holds(&scope).map_err(|why| test.error_at("when", format!("{id}: {why}")))? {
+                return Ok(None);
+            }
+        }
+        let mut named: Vec<_> = chosen.iter().copied().chain([&self.fixed]).flat_map(|choice| &choice.layers).collect();
+        named.sort_by_key(|(position, _)| *position);
+        let rules = written.iter().flat_map(|layer| layer.rules.iter());
+        let mut layers = Vec::new();
+        for layer in written.into_iter().chain(rules).chain(named.into_iter().map(|(_, layer)| layer)) {
+            let applies = layer.condition.as_ref().map_or(Ok(true), |condition| condition.holds(&scope));
+            if applies.map_err(|why| test.error_at("rules", format!("{id}: {why}")))? && !layer.keys.is_empty() {
+                layers.push(layer.clone());
+            }
+        }
+        Ok(Some(Case { id, test: test.clone(), scope, layers }))
+    }
+}
+
+impl Choice {
+    fn add(&mut self, name: &Arc<str>, value: &Scalar, fixtures: &Fixtures) -> Result<(), String> {
+        self.values.push((name.clone(), scalar_value(value)));
+        let Some((position, _, parameter)) = fixtures.parameters.get_full(&**name) else { return Ok(()) };
+        let fits = parameter.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(value.text.as_bytes()));
+        let layer = parameter.values.get(&value.text).or(parameter.other.as_ref().filter(|_| fits));
+        let layer = layer.ok_or_else(|| unknown(&format!("`{name}` value"), &value.text, parameter.values.keys()))?;
+        self.layers.push((position, layer.clone()));
+        Ok(())
+    }
+}

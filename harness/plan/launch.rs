@@ -1,0 +1,253 @@
+//! From a case to the exact processes that it launches.
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use super::Case;
+use super::hosts::HostSpec;
+use crate::input::InputError;
+use crate::model::result::{DeviceRecord, ProcessRecord};
+use crate::model::{Memory, Role, masked};
+use crate::suite::spec::{Kind, Layer, Spec};
+use crate::suite::template::Scope;
+use crate::suite::validate::LAUNCH_NAMES;
+use crate::suite::words::Word;
+
+/// The hosts and the flags that shape commands.
+#[derive(Debug, Default)]
+pub struct Site {
+    pub hosts: Vec<HostSpec>,
+    /// Server and client, as indices into `hosts`. Cases take the pairs in turn.
+    pub pairs: Vec<(usize, usize)>,
+    pub env: Vec<(String, String)>,
+    pub server_args: Vec<String>,
+    pub client_args: Vec<String>,
+    pub server_address: Option<String>,
+    pub client_address: Option<String>,
+    pub good_address: Option<String>,
+    /// A command that every test program is run under.
+    pub wrapper: Vec<String>,
+}
+
+/// One process's place in its case.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Seat {
+    pub role: Role,
+    /// Set where several processes share the role.
+    pub rank: Option<usize>,
+    pub host: usize,
+    pub memory: Memory,
+}
+
+impl Seat {
+    pub fn label(&self) -> String {
+        self.role.label(self.rank)
+    }
+}
+
+/// What the hosts have granted to one process.
+#[derive(Debug, Clone, Default)]
+pub struct Grant {
+    pub port: u16,
+    pub tmp: String,
+    pub device: Option<DeviceRecord>,
+    /// Variables that pin the process to its device.
+    pub env: Vec<(String, String)>,
+}
+
+/// A process, ready to start.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    pub seat: Seat,
+    /// The test's program, as it is looked up on the host.
+    pub program: String,
+    pub argv: Vec<String>,
+    pub env: IndexMap<String, String>,
+    pub cwd: Option<String>,
+    pub grant: Grant,
+}
+
+impl Launch {
+    pub fn is_run_from(&self, directory: &str) -> bool {
+        let is_relative = self.program.contains('/') && !self.program.starts_with('/');
+        self.program.starts_with(directory)
+            || (is_relative && self.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(directory)))
+    }
+
+    pub fn record(&self, site: &Site) -> ProcessRecord {
+        ProcessRecord {
+            role: self.seat.role,
+            rank: self.seat.rank,
+            host: site.hosts[self.seat.host].name.clone(),
+            argv: self.argv.clone(),
+            env: self.env.iter().map(|(name, value)| (name.clone(), masked(name, value).to_owned())).collect(),
+            device: self.grant.device.clone(),
+            exit_code: None,
+            signal: None,
+            status: None,
+            log: None,
+            output: String::new(),
+        }
+    }
+}
+
+impl Site {
+    pub fn is_local(&self) -> bool {
+        self.hosts.iter().all(|host| host.destination.is_none())
+    }
+
+    /// The processes of a case on one of the pairs, server first.
+    pub fn seats(&self, case: &Case, pair: usize) -> Result<Vec<Seat>, InputError> {
+        let (server, client) = self.pairs[pair];
+        let seat = |role, rank, host| Seat { role, rank, host, memory: case.memory(role) };
+        Ok(match case.test.kind {
+            Kind::Unit => vec![seat(Role::Host, None, server)],
+            Kind::ClientServer => vec![seat(Role::Server, None, server), seat(Role::Client, None, client)],
+            Kind::Multinode => {
+                let count =
+                    case.get(|spec| spec.clients.as_ref()).map_or(Ok(2), |count| case.count("clients", count))?;
+                let others = (0..self.hosts.len()).map(|step| (client + step) % self.hosts.len());
+                let hosts = others.filter(|&host| host == client || host != server).cycle();
+                let clients = (1..=count).zip(hosts).map(|(rank, host)| seat(Role::Client, Some(rank), host));
+                [seat(Role::Server, None, server)].into_iter().chain(clients).collect()
+            }
+        })
+    }
+
+    pub fn launches(&self, case: &Case, seats: &[Seat], grants: Vec<Grant>) -> Result<Vec<Launch>, InputError> {
+        let launch =
+            |(&seat, grant)| self.launch(case, seats, seat, grant).map_err(|why| case.error_at("command", why));
+        seats.iter().zip(grants).map(launch).collect()
+    }
+
+    /// The launches with stand-ins for what only a host can grant.
+    pub fn preview(&self, case: &Case, seats: &[Seat], device: usize) -> Result<Vec<Launch>, InputError> {
+        let grant = |seat: &Seat| Grant {
+            port: 20000,
+            tmp: "/tmp/fabrun-case".to_owned(),
+            device: (seat.memory != Memory::Host).then(|| DeviceRecord {
+                kind: seat.memory.name().to_owned(),
+                index: device,
+                uuid: None,
+                nic: Some(self.hosts[seat.host].nics.get(device).map_or("NIC", String::as_str).to_owned()),
+            }),
+            env: Vec::new(),
+        };
+        self.launches(case, seats, seats.iter().map(grant).collect())
+    }
+
+    /// A program's name as it is looked up on a host.
+    pub fn program(&self, case: &Case, host: usize, name: &str) -> String {
+        match &self.hosts[host].binpath {
+            Some(directory) if case.test.convention.binpath_only && !name.contains('/') => {
+                format!("{}/{name}", directory.trim_end_matches('/'))
+            }
+            _ => name.to_owned(),
+        }
+    }
+
+    /// The variables that every command on a host gets.
+    pub fn host_env(&self, host: usize) -> IndexMap<String, String> {
+        self.env.iter().cloned().chain(self.hosts[host].env.clone()).collect()
+    }
+
+    /// The names that a process's commands see.
+    pub fn launch_scope(&self, case: &Case, seats: &[Seat], seat: Seat, grant: &Grant) -> Scope {
+        let address =
+            |given: &Option<String>, seat: &Seat| given.clone().unwrap_or(self.hosts[seat.host].address.clone());
+        let server_address = address(&self.server_address, &seats[0]);
+        let client = if seat.role == Role::Client { &seat } else { seats.get(1).unwrap_or(&seat) };
+        process_scope(case, seat.role, seat.rank, seats.len()).with([
+            ("port", Value::from(grant.port)),
+            ("tmp", grant.tmp.as_str().into()),
+            ("good_address", self.good_address.as_ref().unwrap_or(&server_address).into()),
+            ("server_address", server_address.into()),
+            ("client_address", address(&self.client_address, client).into()),
+            ("device", grant.device.as_ref().map(|device| device.index).into()),
+            ("nic", grant.device.as_ref().and_then(|device| device.nic.clone()).into()),
+            ("forbids_output", case.specs(seat.role).any(|spec| !spec.forbid_output.is_empty()).into()),
+        ])
+    }
+
+    fn launch(&self, case: &Case, seats: &[Seat], seat: Seat, grant: Grant) -> Result<Launch, String> {
+        let convention = &case.test.convention;
+        let scope = self.launch_scope(case, seats, seat, &grant);
+        let mut specs = process_specs(case, seat.role, &scope)?;
+        specs.extend(applicable(&convention.launch_rules, seat.role, &scope)?);
+
+        let mut argv = Vec::new();
+        for word in words(case, seat.role, &specs)? {
+            argv.extend(word.fill(&scope)?);
+        }
+        let first = argv.first_mut().ok_or("the command is empty")?;
+        *first = self.program(case, seat.host, first);
+        let program = first.clone();
+        argv.extend_from_slice(match seat.role {
+            Role::Client if !convention.peers => &self.client_args,
+            Role::Server | Role::Client => &self.server_args,
+            Role::Host | Role::Rank => &[],
+        });
+        argv.splice(..0, self.wrapper.iter().cloned());
+
+        let mut env = self.host_env(seat.host);
+        env.extend(grant.env.iter().cloned());
+        for (name, value) in specs.iter().flat_map(|spec| &spec.env) {
+            env.insert(name.clone(), value.fill(&scope)?);
+        }
+        let cwd = specs.iter().rev().find_map(|spec| spec.cwd.as_ref()).map(|cwd| cwd.fill(&scope)).transpose()?;
+        Ok(Launch { seat, program, argv, env, cwd, grant })
+    }
+}
+
+pub fn process_scope(case: &Case, role: Role, rank: Option<usize>, world_size: usize) -> Scope {
+    case.scope.with([
+        ("role", Value::from(role.name())),
+        ("memory", case.memory(role).name().into()),
+        ("rank", rank.unwrap_or(usize::from(role == Role::Client)).into()),
+        ("world_size", world_size.into()),
+    ])
+}
+
+/// The case's layers for one role, then its convention's rules for the test.
+pub fn process_specs<'a>(case: &'a Case, role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, String> {
+    Ok(case.specs(role).chain(applicable(&case.test.convention.test_rules, role, scope)?).collect())
+}
+
+fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, String> {
+    let mut specs = Vec::new();
+    for rule in rules {
+        if rule.condition.as_ref().map_or(Ok(true), |condition| condition.holds(scope))? {
+            specs.extend(rule.for_role(role));
+        }
+    }
+    Ok(specs)
+}
+
+fn words<'a>(case: &'a Case, role: Role, specs: &[&'a Spec]) -> Result<impl Iterator<Item = &'a Word>, String> {
+    let command = case.get(|spec| spec.command_for(role)).ok_or_else(|| match role {
+        Role::Server | Role::Client => format!("the test needs a `command` or a `{}`", role.name()),
+        Role::Host | Role::Rank => "the test needs a `command`".to_owned(),
+    })?;
+    Ok(command.0.iter().chain(specs.iter().flat_map(|spec| &spec.args).flat_map(|args| &args.0)))
+}
+
+/// What exclusion patterns are searched in: each role's program and test arguments.
+pub fn base_commands(case: &Case) -> Result<Vec<String>, InputError> {
+    let is_launch_name = |name: &str| LAUNCH_NAMES.contains(&name.split('.').next().unwrap_or(name));
+    let clients = case.get(|spec| spec.clients.as_ref()).map(|count| case.count("clients", count)).transpose()?;
+    let world_size = if case.test.kind == Kind::Multinode { clients.unwrap_or(2) + 1 } else { case.roles().len() };
+    let base_command = |&role: &Role| {
+        let scope = process_scope(case, role, None, world_size);
+        let mut filled = Vec::new();
+        for word in words(case, role, &process_specs(case, role, &scope)?)? {
+            if !word.template.placeholders().any(|expr| expr.names().any(is_launch_name)) {
+                filled.extend(word.fill(&scope)?);
+            }
+        }
+        if let Some(program) = filled.first_mut() {
+            program.drain(..program.rfind('/').map_or(0, |slash| slash + 1));
+        }
+        Ok(filled.join(" "))
+    };
+    case.roles().iter().map(base_command).collect::<Result<_, String>>().map_err(|why| case.error_at("command", why))
+}

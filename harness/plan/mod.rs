@@ -1,0 +1,107 @@
+//! The second stage: tests become cases, and cases become the processes to launch.
+//!
+//! It is a pure function of the files and flags, so every shard sees the same list.
+
+mod expand;
+pub mod hosts;
+pub mod launch;
+
+use std::sync::Arc;
+
+use crate::input::InputError;
+use crate::model::{Memory, Role};
+use crate::suite::spec::{Kind, Layer, Spec};
+use crate::suite::template::{Scope, Template, print};
+use crate::suite::{Test, validate};
+pub use expand::{Inputs, expand};
+
+/// The most processes that one case may have.
+pub const MAX_PROCESSES: usize = 16_384;
+
+/// One combination of a test's parameters.
+#[derive(Debug, Clone)]
+pub struct Case {
+    pub id: String,
+    pub test: Arc<Test>,
+    /// Its parameters, variables and provider.
+    pub scope: Scope,
+    /// The keys that apply to it, weakest first.
+    pub layers: Vec<Layer>,
+}
+
+impl Case {
+    pub fn marks(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().flat_map(|layer| layer.marks.iter().map(|mark| mark.as_str()))
+    }
+
+    pub fn sorted_marks(&self) -> Vec<String> {
+        self.marks().collect::<std::collections::BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+    }
+
+    pub fn provider(&self) -> String {
+        self.scope.get("provider").map(print).unwrap_or_default()
+    }
+
+    /// The strongest layer's value for a key.
+    pub fn get<'a, T>(&'a self, key: impl Fn(&'a Spec) -> Option<T>) -> Option<T> {
+        self.layers.iter().rev().find_map(|layer| key(layer))
+    }
+
+    pub fn flag(&self, key: impl Fn(&Spec) -> Option<bool>) -> bool {
+        self.get(key).unwrap_or(false)
+    }
+
+    /// Every layer's values for a key.
+    pub fn all<'a, T: 'a>(&'a self, key: impl Fn(&'a Spec) -> &'a [T]) -> impl Iterator<Item = &'a T> {
+        self.layers.iter().flat_map(move |layer| key(layer))
+    }
+
+    /// The layers as one role sees them.
+    pub fn specs(&self, role: Role) -> impl Iterator<Item = &Spec> {
+        self.layers.iter().flat_map(move |layer| layer.for_role(role))
+    }
+
+    /// A lone process takes the device memory of either side.
+    pub fn memory(&self, role: Role) -> Memory {
+        let of = |role| self.specs(role).filter_map(|spec| spec.memory).last().unwrap_or(Memory::Host);
+        match role {
+            Role::Server | Role::Client => of(role),
+            Role::Host | Role::Rank => of(Role::Server).max(of(Role::Client)),
+        }
+    }
+
+    /// The distinct roles of its processes.
+    pub fn roles(&self) -> &'static [Role] {
+        match self.test.kind {
+            Kind::Unit => &[Role::Host],
+            Kind::ClientServer | Kind::Multinode => &[Role::Server, Role::Client],
+        }
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.flag(|spec| spec.exclusive)
+    }
+
+    pub fn fixed_ports(&self) -> Vec<u16> {
+        self.all(|spec| &spec.ports).copied().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Whether any of its keys has `{{tmp}}`, so that the directory is worth making.
+    pub fn uses_tmp(&self) -> bool {
+        let convention = &self.test.convention;
+        let layers = self.layers.iter().chain(convention.test_rules.iter()).chain(convention.launch_rules.iter());
+        let specs = layers.flat_map(|layer| layer.for_role(Role::Server).chain(layer.for_role(Role::Client).skip(1)));
+        specs.into_iter().any(|spec| validate::mentions(spec, "tmp"))
+    }
+
+    /// Fills in a key that holds a number of processes.
+    pub fn count(&self, key: &str, template: &Template) -> Result<usize, InputError> {
+        let text = template.fill(&self.scope).map_err(|why| self.error_at(key, why))?;
+        let count = text.trim().parse().ok().filter(|count| (1..=MAX_PROCESSES).contains(count));
+        count.ok_or_else(|| self.error_at(key, format!("`{key}` must be from 1 to {MAX_PROCESSES}, not `{text}`")))
+    }
+
+    pub fn error_at(&self, key: &str, message: impl std::fmt::Display) -> InputError {
+        self.test.error_at(key, format!("{}: {message}", self.id))
+    }
+}

@@ -1,0 +1,53 @@
+//! What a person needs to know about a failed case.
+
+use std::fmt::Write;
+
+use super::inert;
+use crate::model::result::{CaseResult, ProcessRecord, join_words};
+
+const TAIL_LINES: usize = 20;
+/// Of a large group of ranks, only this many are shown, failed ones first.
+const SHOWN_PROCESSES: usize = 8;
+
+/// The command that runs one case again, less the case.
+#[derive(Debug, Clone, Default)]
+pub struct Rerun(pub Vec<String>);
+
+impl Rerun {
+    pub fn command(&self, id: &str) -> String {
+        join_words(&[&self.0[..], &["--exact".to_owned(), id.to_owned()]].concat())
+    }
+}
+
+pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
+    let mut text = format!("{}\n", case.reason);
+    let mut processes: Vec<&ProcessRecord> = case.processes.iter().collect();
+    if processes.len() > SHOWN_PROCESSES {
+        processes.sort_by_key(|process| {
+            (!case.reason.starts_with(&format!("{}:", process.label())), process.exit_code == Some(0))
+        });
+    }
+    for process in processes.iter().take(SHOWN_PROCESSES) {
+        text += &describe_process(process);
+    }
+    if let Some(more @ 1..) = processes.len().checked_sub(SHOWN_PROCESSES) {
+        let _ = writeln!(text, "  and {more} more processes");
+    }
+    inert(&format!("{text}  run it again: {}", rerun.command(&case.id)))
+}
+
+pub fn describe_process(process: &ProcessRecord) -> String {
+    let status = process.status.as_deref().unwrap_or("not started");
+    let mut text = format!("  {} on {}: {status}\n    $ {}\n", process.label(), process.host, process.command_line());
+    if let Some(device) = &process.device {
+        let _ = writeln!(text, "    device: {device}");
+    }
+    let lines: Vec<&str> = process.output.lines().collect();
+    for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
+        let _ = writeln!(text, "    | {line:.500}");
+    }
+    if let Some(log) = &process.log {
+        let _ = writeln!(text, "    full log: {}", log.display());
+    }
+    text
+}

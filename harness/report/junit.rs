@@ -1,0 +1,67 @@
+//! JUnit XML.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
+
+use super::failure::describe_process;
+use super::inert;
+use crate::model::result::{CaseResult, Outcome, RunReport};
+
+pub fn render(run: &RunReport) -> std::io::Result<String> {
+    let mut suites = IndexMap::<&str, TestSuite>::new();
+    for case in &run.cases {
+        let path = case.id.split('[').next().unwrap_or_default();
+        let suite = path.rsplit_once("::").map_or(path, |(suite, _)| suite);
+        suites.entry(suite).or_insert_with(|| TestSuite::new(inert(suite))).add_test_case(test_case(case, suite));
+    }
+    // A CI server that reads only this file must not show a failed run as green.
+    for error in &run.errors {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message(inert(error));
+        if !run.cases.iter().any(|case| case.is_bad() && case.reason.contains(error)) {
+            suites
+                .entry("fabrun")
+                .or_insert_with(|| TestSuite::new("fabrun"))
+                .add_test_case(TestCase::new("the run", status));
+        }
+    }
+    let mut report = Report::new("fabrun");
+    report.set_time(seconds(run.duration_s)).add_test_suites(suites.into_values());
+    if let Some(started) = run.started {
+        report.set_timestamp(started);
+    }
+    report.to_string().map_err(std::io::Error::other)
+}
+
+fn seconds(duration: Option<f64>) -> Duration {
+    duration.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default()
+}
+
+fn test_case(case: &CaseResult, suite: &str) -> TestCase {
+    let kind = |outcome| if outcome == Outcome::Error { NonSuccessKind::Error } else { NonSuccessKind::Failure };
+    let mut status = match case.outcome() {
+        outcome if case.is_bad() => TestCaseStatus::non_success(kind(outcome)),
+        outcome if outcome.is_ok() => TestCaseStatus::success(),
+        _ => TestCaseStatus::skipped(),
+    };
+    status.set_message(inert(&case.reason)).set_type(case.outcome().name());
+    if case.is_bad() {
+        status.set_description(inert(&case.processes.iter().map(describe_process).collect::<String>()));
+    }
+    for attempt in &case.earlier_attempts {
+        let mut rerun = TestRerun::new(kind(attempt.outcome));
+        rerun.set_message(inert(&attempt.reason));
+        status.add_rerun(rerun);
+    }
+    let output = case.processes.iter().map(|process| {
+        format!("--- {} on {}: {}\n{}\n", process.label(), process.host, process.command_line(), process.output)
+    });
+    let mut test = TestCase::new(inert(&case.id), status);
+    test.set_classname(inert(suite)).set_time(seconds(case.duration_s));
+    if !case.processes.is_empty() {
+        test.set_system_out(inert(&output.collect::<String>()));
+    }
+    test
+}

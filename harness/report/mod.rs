@@ -1,0 +1,29 @@
+//! The last stage: events and results, for people and for programs.
+
+pub mod failure;
+pub mod files;
+pub mod junit;
+pub mod terminal;
+
+use crate::model::event::Event;
+use crate::model::result::RunReport;
+
+/// Shows a run as it goes.
+pub trait Reporter {
+    fn event(&mut self, event: &Event);
+    fn finish(&mut self, report: &RunReport);
+}
+
+/// Text with its control characters spelled out, so that a test's output cannot drive a terminal
+/// or break a report's format.
+pub fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}

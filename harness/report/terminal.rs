@@ -1,0 +1,139 @@
+//! `fabrun run`'s output: a line for each case, and a progress bar on a terminal.
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use console::Style;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::failure::{self, Rerun};
+use super::{Reporter, inert};
+use crate::model::event::Event;
+use crate::model::result::{CaseResult, Outcome, RunReport};
+
+/// Standard output, which may close without ending the run.
+#[derive(Default)]
+pub struct Stdout {
+    closed: bool,
+}
+
+impl Stdout {
+    pub fn line(&mut self, text: &str) {
+        if !self.closed
+            && let Err(error) = writeln!(std::io::stdout(), "{text}")
+        {
+            self.closed = true;
+            warn(&format!("cannot write to standard output ({error}); the run goes on and its reports are written"));
+        }
+    }
+}
+
+/// Unlike `eprintln!`, this does not panic when standard error is closed.
+pub fn warn(message: &str) {
+    let _ = writeln!(std::io::stderr(), "fabrun: {}", inert(message));
+}
+
+pub struct Terminal {
+    stdout: Stdout,
+    bar: ProgressBar,
+    colour: bool,
+    running: Vec<String>,
+    rerun: Rerun,
+    out: PathBuf,
+}
+
+impl Terminal {
+    pub fn new(cases: usize, colour: Option<bool>, rerun: Rerun, out: PathBuf) -> Self {
+        let on_terminal = std::io::stdout().is_terminal();
+        let target = if on_terminal { ProgressDrawTarget::stdout() } else { ProgressDrawTarget::hidden() };
+        let style = ProgressStyle::with_template("[{elapsed_precise}] [{bar:24}] {pos}/{len} {wide_msg}");
+        let bar = ProgressBar::with_draw_target(Some(cases as u64), target)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
+        if on_terminal {
+            bar.enable_steady_tick(std::time::Duration::from_millis(500));
+        }
+        let colour = colour.unwrap_or(on_terminal && !no_color());
+        Self { stdout: Stdout::default(), bar, colour, running: Vec::new(), rerun, out }
+    }
+
+    fn line(&mut self, text: &str) {
+        self.bar.suspend(|| self.stdout.line(text));
+    }
+
+    fn status(&self, case: &CaseResult) -> String {
+        let style = match case.outcome() {
+            _ if case.is_bad() => Style::new().red().bold(),
+            Outcome::Passed => Style::new().green(),
+            _ => Style::new().yellow(),
+        };
+        style.force_styling(self.colour).apply_to(format!("{:<7}", case.outcome().name().to_uppercase())).to_string()
+    }
+
+    fn finished(&mut self, case: &CaseResult) {
+        self.running.retain(|id| *id != case.id);
+        self.bar.inc(1);
+        let time = case.duration_s.filter(|_| !case.processes.is_empty()).map(|time| format!(" ({time:.2}s)"));
+        let detail = match &case.reason {
+            _ if case.is_bad() => format!(": {}", failure::describe(case, &self.rerun)),
+            reason if reason.is_empty() => String::new(),
+            reason => format!(": {}", inert(reason)),
+        };
+        if case.outcome() != Outcome::NotRun || !case.processes.is_empty() {
+            self.line(&format!("{} {}{}{detail}", self.status(case), case.id, time.unwrap_or_default()));
+        }
+    }
+}
+
+pub fn no_color() -> bool {
+    std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+}
+
+impl Reporter for Terminal {
+    fn event(&mut self, event: &Event) {
+        match event {
+            Event::Started(id) if !self.running.contains(id) => self.running.push(id.clone()),
+            Event::Started(_) => {}
+            Event::Output { source, line } => self.line(&inert(&format!("{source}| {line}"))),
+            Event::Note(note) => self.line(&inert(note)),
+            Event::Finished(case) => self.finished(case),
+        }
+        self.bar.set_message(self.running.join(", "));
+    }
+
+    fn finish(&mut self, report: &RunReport) {
+        self.bar.finish_and_clear();
+        self.line("");
+        let mut skips = BTreeMap::<&str, usize>::new();
+        for case in report.cases.iter().filter(|case| case.outcome() == Outcome::Skipped) {
+            *skips.entry(if case.excluded { "excluded" } else { &case.reason }).or_default() += 1;
+        }
+        for (reason, count) in skips {
+            self.line(&inert(&format!("{count} skipped: {reason}")));
+        }
+        for case in report.cases.iter().filter(|case| case.is_bad()) {
+            self.line(&format!(
+                "{} {}: {}",
+                self.status(case),
+                case.id,
+                inert(case.reason.lines().next().unwrap_or_default())
+            ));
+        }
+        closing_notes(report).iter().for_each(|note| self.line(&inert(note)));
+        self.line(&format!("logs and results: {}", self.out.display()));
+        self.line(&format!("{} in {:.2}s", report.totals(), report.duration_s.unwrap_or_default()));
+    }
+}
+
+/// What must not get lost among the cases, whichever way the run is shown.
+pub fn closing_notes(report: &RunReport) -> Vec<String> {
+    let warnings = report
+        .cases
+        .iter()
+        .flat_map(|case| case.warnings.iter().map(|warning| format!("warning: {}: {warning}", case.id)));
+    let mut notes: Vec<String> = warnings.chain(report.errors.iter().map(|error| format!("error: {error}"))).collect();
+    if report.cases.len() > 1 && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
+        notes.push("warning: every case was skipped, so nothing was tested".to_owned());
+    }
+    notes
+}

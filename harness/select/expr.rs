@@ -1,0 +1,105 @@
+//! pytest's expressions for `-k` and `-m`: words, `and`, `or`, `not` and parentheses.
+
+const MAX_DEPTH: usize = 100;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum BoolExpr {
+    Word(String),
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+impl std::str::FromStr for BoolExpr {
+    type Err = String;
+
+    /// As in pytest, an empty expression selects everything.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let spaced = text.replace('(', " ( ").replace(')', " ) ");
+        let mut tokens = spaced.split_whitespace().peekable();
+        if tokens.peek().is_none() {
+            return Ok(Self::All(Vec::new()));
+        }
+        let parsed = any(&mut tokens, 0).and_then(|expr| match tokens.next() {
+            Some(token) => Err(format!("expected `and` or `or` before `{token}`")),
+            None => Ok(expr),
+        });
+        parsed.map_err(|why| format!("bad expression `{text}`: {why}"))
+    }
+}
+
+type Tokens<'a> = std::iter::Peekable<std::str::SplitWhitespace<'a>>;
+
+fn any(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, String> {
+    let mut alternatives = Vec::new();
+    loop {
+        let mut terms = vec![term(tokens, depth)?];
+        while tokens.next_if_eq(&"and").is_some() {
+            terms.push(term(tokens, depth)?);
+        }
+        alternatives.push(BoolExpr::All(terms));
+        if tokens.next_if_eq(&"or").is_none() {
+            return Ok(BoolExpr::Any(alternatives));
+        }
+    }
+}
+
+fn term(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, String> {
+    match tokens.next() {
+        _ if depth > MAX_DEPTH => Err(format!("it is nested over the limit of {MAX_DEPTH}")),
+        Some("not") => Ok(BoolExpr::Not(Box::new(term(tokens, depth + 1)?))),
+        Some("(") => {
+            let inner = any(tokens, depth + 1)?;
+            tokens.next_if_eq(&")").map(|_| inner).ok_or_else(|| "expected `)`".to_owned())
+        }
+        Some(token @ (")" | "and" | "or")) => Err(format!("expected a word before `{token}`")),
+        Some(word) => Ok(BoolExpr::Word(word.to_owned())),
+        None => Err("expected a word at the end".to_owned()),
+    }
+}
+
+impl BoolExpr {
+    pub fn holds(&self, word_holds: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Word(word) => word_holds(word),
+            Self::Not(inner) => !inner.holds(word_holds),
+            Self::All(terms) => terms.iter().all(|term| term.holds(word_holds)),
+            Self::Any(terms) => terms.iter().any(|term| term.holds(word_holds)),
+        }
+    }
+
+    pub fn words(&self) -> Vec<&str> {
+        match self {
+            Self::Word(word) => vec![word],
+            Self::Not(inner) => inner.words(),
+            Self::All(terms) | Self::Any(terms) => terms.iter().flat_map(Self::words).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("t or t and f", true)]
+    #[case("(t or t) and f", false)]
+    #[case("not f and not(f)", true)]
+    #[case("not t or f", false)]
+    fn precedence_is_pythons(#[case] text: &str, #[case] expected: bool) {
+        assert_eq!(text.parse::<BoolExpr>().unwrap().holds(&|word| word == "t"), expected);
+    }
+
+    proptest! {
+        #[test]
+        fn negation_negates(text in r"((not|and|or|\(|\)|t|f) ){1,9}") {
+            if let Ok(expr) = text.parse::<BoolExpr>() {
+                let negated: BoolExpr = format!("not ({text})").parse().unwrap();
+                prop_assert_ne!(expr.holds(&|word| word == "t"), negated.holds(&|word| word == "t"));
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The third stage: which cases run here, and what is expected of them.
+
+pub mod expr;
+pub mod shard;
+
+use std::sync::Arc;
+
+use crate::input::{InputError, unknown};
+use crate::model::result::CaseResult;
+use crate::plan::Case;
+use crate::plan::launch::base_commands;
+use crate::suite::exclusions::Exclusion;
+use crate::suite::fixtures::Fixtures;
+use expr::BoolExpr;
+use shard::Shard;
+
+/// The flags that select.
+#[derive(Debug, Default, Clone)]
+pub struct Request {
+    pub keywords: Option<BoolExpr>,
+    pub marks: Option<BoolExpr>,
+    pub all: bool,
+    pub suites_given: bool,
+    pub provider_given: bool,
+    pub shard: Shard,
+    /// Substrings of ids, or whole ids if `exact`.
+    pub filters: Vec<String>,
+    pub skip: Vec<String>,
+    pub exact: bool,
+}
+
+impl Request {
+    /// Whether the user said nothing about which cases to take.
+    pub fn is_default(&self) -> bool {
+        self.keywords.is_none() && self.marks.is_none() && !self.all && !self.suites_given && !self.provider_given
+    }
+
+    pub fn names_ids(&self) -> bool {
+        self.exact && !self.filters.is_empty()
+    }
+
+    pub fn passes_filters(&self, id: &str) -> bool {
+        let matches = |filter: &String| if self.exact { id == filter } else { id.contains(filter) };
+        (self.filters.is_empty() || self.filters.iter().any(matches)) && !self.skip.iter().any(matches)
+    }
+}
+
+/// Decides by marks and keywords.
+pub struct Selector<'a> {
+    request: &'a Request,
+    marks: Option<BoolExpr>,
+    /// Opt-in marks that were not asked for.
+    held_back: Vec<&'a str>,
+}
+
+impl<'a> Selector<'a> {
+    pub fn new(request: &'a Request, fixtures: &'a Fixtures) -> Result<Self, InputError> {
+        let defaults = &fixtures.selection;
+        let implied = match request {
+            _ if request.is_default() => defaults.default.as_ref(),
+            Request { keywords: None, all: false, suites_given: false, .. } => defaults.with_provider.as_ref(),
+            _ => None,
+        };
+        let implied =
+            implied.map(|text| text.parse()).transpose().map_err(|why| InputError::at("fixtures: selection", why))?;
+        let marks = request.marks.clone().or(implied);
+        if let Some(marks) = &marks {
+            check_marks("-m", marks, fixtures)?;
+        }
+        let named = marks.as_ref().map(BoolExpr::words).unwrap_or_default();
+        let held_back =
+            defaults.opt_in.iter().map(String::as_str).filter(|mark| !request.all && !named.contains(mark)).collect();
+        Ok(Self { request, marks, held_back })
+    }
+
+    /// Why the case is left out, if it is.
+    pub fn refusal(&self, case: &Case) -> Option<&'static str> {
+        let has_mark = |word: &str| case.marks().any(|mark| mark == word);
+        let has_keyword = |word: &str| {
+            let word = word.to_lowercase();
+            case.marks().chain([case.id.as_str()]).any(|name| name.to_lowercase().contains(&word))
+        };
+        if self.marks.as_ref().is_some_and(|marks| !marks.holds(&has_mark)) {
+            Some("its marks do not match the selection")
+        } else if self.held_back.iter().any(|mark| has_mark(mark)) {
+            Some("it has an opt-in mark; name that in -m, or pass --all")
+        } else if self.request.keywords.as_ref().is_some_and(|keywords| !keywords.holds(&has_keyword)) {
+            Some("it does not match -k")
+        } else {
+            None
+        }
+    }
+}
+
+pub fn check_marks(flag: &str, expr: &BoolExpr, fixtures: &Fixtures) -> Result<(), InputError> {
+    match expr.words().into_iter().find(|word| !fixtures.marks.contains_key(*word)) {
+        Some(word) => Err(InputError::at(flag, unknown("mark", word, fixtures.marks.keys()))),
+        None => Ok(()),
+    }
+}
+
+/// The cases that run here.
+pub struct Selection {
+    pub cases: Vec<Case>,
+    /// How many were selected, and how many of those the name filters keep, over all shards.
+    pub selected: usize,
+    pub matching: usize,
+}
+
+pub fn select(mut cases: Vec<Case>, request: &Request, fixtures: &Fixtures) -> Result<Selection, InputError> {
+    let selector = Selector::new(request, fixtures)?;
+    let shard = if request.names_ids() { Shard::default() } else { request.shard };
+    cases.retain(|case| request.names_ids() || selector.refusal(case).is_none());
+    let selected = cases.len();
+    let matching = cases.iter().filter(|case| request.passes_filters(&case.id)).count();
+    if shard.count > 1 {
+        let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).collect();
+        let mut shards = shard::assign(&ids, shard.count).into_iter();
+        cases.retain(|_| shards.next() == Some(shard.index));
+    }
+    cases.retain(|case| request.passes_filters(&case.id));
+    Ok(Selection { cases, selected, matching })
+}
+
+/// A selected case and the exclusion that applies to it.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub case: Case,
+    pub exclusion: Option<Arc<Exclusion>>,
+    /// Which pair of hosts it runs on.
+    pub pair: usize,
+}
+
+impl Job {
+    pub fn new(case: Case, exclusions: &[Arc<Exclusion>], pair: usize) -> Result<Self, InputError> {
+        // An exclusion that keeps the case from running beats one that only expects something of it.
+        let exclusion =
+            matching_exclusions(&case, exclusions)?.into_iter().min_by_key(|it| it.entry.expect.is_some()).cloned();
+        Ok(Self { case, exclusion, pair })
+    }
+
+    /// The reason why it does not run, if it is excluded.
+    pub fn excluded(&self) -> Option<String> {
+        let exclusion = self.exclusion.as_ref().filter(|exclusion| exclusion.entry.expect.is_none())?;
+        Some(format!("excluded: {}", exclusion.entry.reason))
+    }
+
+    /// What is known of it before it runs.
+    pub fn blank_result(&self) -> CaseResult {
+        let reason = self.excluded();
+        CaseResult {
+            id: self.case.id.clone(),
+            marks: self.case.sorted_marks(),
+            excluded: reason.is_some(),
+            reason: reason.unwrap_or_default(),
+            ..CaseResult::default()
+        }
+    }
+}
+
+pub fn matching_exclusions<'a>(case: &Case, all: &'a [Arc<Exclusion>]) -> Result<Vec<&'a Arc<Exclusion>>, InputError> {
+    let provider = case.provider();
+    let commands = base_commands(case)?;
+    Ok(all.iter().filter(|exclusion| exclusion.is_for(&provider) && exclusion.matches(&case.id, &commands)).collect())
+}

@@ -1,0 +1,177 @@
+//! What does not run, or is known to fail: YAML lists, libfabric's `.exclude` files and `--exclude`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chrono::NaiveDate;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::input::{self, InputError};
+use crate::yaml::{At, Document, List, NodeId, Pattern};
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExclusionFile {
+    exclusions: List<At<Entry>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    /// Regexes, searched in each role's base command.
+    #[serde(default, rename = "match")]
+    pub patterns: List<Pattern>,
+    /// Ids, in which only `*` is special.
+    #[serde(default, rename = "id")]
+    pub ids: List<String>,
+    /// The providers that it applies to. Default: all.
+    #[serde(default, rename = "provider")]
+    pub providers: List<String>,
+    pub reason: String,
+    /// The case still runs, and a pass fails the run.
+    pub expect: Option<Expectation>,
+    /// After this day `fabrun check` fails.
+    #[schemars(with = "Option<String>")]
+    pub until: Option<At<NaiveDate>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Expectation {
+    Fail,
+    Skip,
+}
+
+#[derive(Debug)]
+pub struct Exclusion {
+    pub entry: Entry,
+    pub origin: Origin,
+}
+
+#[derive(Debug)]
+pub enum Origin {
+    Yaml(Arc<Document>, NodeId),
+    /// A file and line.
+    Line(String),
+    Flag,
+}
+
+impl Exclusion {
+    pub fn place(&self) -> String {
+        match &self.origin {
+            Origin::Yaml(document, node) => document.place(*node),
+            Origin::Line(place) => place.clone(),
+            Origin::Flag => "--exclude".to_owned(),
+        }
+    }
+
+    /// As in libfabric, `core;util` takes the exclusions of its utility provider.
+    pub fn is_for(&self, provider: &str) -> bool {
+        let top = provider.rsplit(';').next().unwrap_or(provider);
+        self.entry.providers.is_empty() || self.entry.providers.iter().any(|name| name == provider || name == top)
+    }
+
+    pub fn matches(&self, id: &str, base_commands: &[String]) -> bool {
+        let Entry { patterns, ids, .. } = &self.entry;
+        let in_command = |pattern: &Pattern| base_commands.iter().any(|command| pattern.0.is_match(command.as_bytes()));
+        (ids.is_empty() || ids.iter().any(|glob| glob_matches(glob, id)))
+            && (patterns.is_empty() || patterns.iter().any(in_command))
+    }
+}
+
+fn glob_matches(glob: &str, text: &str) -> bool {
+    let Some((first, rest)) = glob.split_once('*') else { return glob == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    inner.and_then(|inner| middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError> {
+    let check = |At { node, value: entry }: At<Entry>| {
+        if entry.patterns.is_empty() && entry.ids.is_empty() {
+            return Err(document.error(node, "an exclusion needs `match` or `id`"));
+        }
+        if entry.patterns.iter().any(|pattern| pattern.0.as_str().is_empty()) {
+            return Err(document.error(node, EMPTY_PATTERN));
+        }
+        Ok(Exclusion { entry, origin: Origin::Yaml(document.clone(), node) })
+    };
+    document.parse::<ExclusionFile>()?.exclusions.0.into_iter().map(check).collect()
+}
+
+const EMPTY_PATTERN: &str = "an empty pattern would exclude every case";
+
+pub fn from_flag(pattern: &str) -> Result<Exclusion, InputError> {
+    let entry =
+        pattern_entry(pattern, format!("--exclude {pattern}")).map_err(|why| InputError::at("--exclude", why))?;
+    Ok(Exclusion { entry, origin: Origin::Flag })
+}
+
+fn pattern_entry(pattern: &str, reason: String) -> Result<Entry, String> {
+    if pattern.is_empty() {
+        return Err(EMPTY_PATTERN.to_owned());
+    }
+    Ok(Entry { patterns: List(vec![pattern.parse()?]), reason, ..Entry::default() })
+}
+
+pub fn from_file(path: &Path, named_as_yaml: bool) -> Result<Vec<Exclusion>, InputError> {
+    let (name, text) = (path.display().to_string(), input::read_text(path)?);
+    if named_as_yaml || text.lines().any(|line| line.starts_with("exclusions:")) {
+        from_yaml(&Document::new(name, text))
+    } else {
+        from_lines(&name, &text)
+    }
+}
+
+/// libfabric's format: a regex a line. The comment beside or above a line is its reason.
+fn from_lines(file: &str, text: &str) -> Result<Vec<Exclusion>, InputError> {
+    let mut exclusions = Vec::new();
+    let (mut heading, mut in_heading) = (String::new(), false);
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        let comment = line.strip_prefix('#');
+        if line.is_empty() || (comment.is_some() && !in_heading) {
+            heading.clear();
+        }
+        in_heading = comment.is_some();
+        if let Some(comment) = comment {
+            heading = format!("{heading} {}", comment.trim());
+        } else if !line.is_empty() {
+            let (pattern, why) = line.split_once(" #").or(line.split_once("\t#")).unwrap_or((line, &heading));
+            let place = format!("{file}:{number}");
+            let reason = format!("{} ({place})", if why.trim().is_empty() { pattern } else { why.trim() });
+            let entry = pattern_entry(pattern.trim_end(), reason).map_err(|why| InputError::at(&place, why))?;
+            exclusions.push(Exclusion { entry, origin: Origin::Line(place) });
+        }
+    }
+    Ok(exclusions)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn comments_become_reasons() {
+        let read = from_lines("f", "# two\n# lines\n-e msg\n^b # beside\n\nc\n").unwrap();
+        let seen: Vec<_> = read.iter().map(|it| (it.entry.patterns[0].0.as_str(), &*it.entry.reason)).collect();
+        assert_eq!(seen, [("-e msg", "two lines (f:3)"), ("^b", "beside (f:4)"), ("c", "c (f:6)")]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_glob_is_a_regex_with_only_stars(glob in r"[ab*\[]{0,6}", text in r"[ab\[]{0,6}") {
+            let regex = regex::Regex::new(&format!("^{}$", regex::escape(&glob).replace(r"\*", ".*"))).unwrap();
+            prop_assert_eq!(glob_matches(&glob, &text), regex.is_match(&text));
+        }
+
+        #[test]
+        fn a_line_never_gives_an_empty_pattern(text in r"[a#( \t\né]{0,20}") {
+            for exclusion in from_lines("f", &text).unwrap_or_default() {
+                prop_assert!(!exclusion.entry.patterns[0].0.as_str().is_empty());
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The first stage: suites, fixtures and exclusions, read and checked.
+
+pub mod exclusions;
+pub mod fixtures;
+pub mod project;
+pub mod spec;
+pub mod template;
+pub mod validate;
+pub mod words;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::input::{InputError, unknown};
+use crate::yaml::{At, Document, Either, List, NodeId, Scalar};
+use fixtures::{Convention, Fixtures};
+use spec::{Axis, Kind, Layer, Rows};
+
+/// A file of tests.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SuiteFile {
+    pub description: Option<String>,
+    /// How provider, addresses, ports and devices are passed to the programs. Default: `plain`.
+    pub convention: Option<At<String>>,
+    /// Marks of this file's own, each with its meaning.
+    pub marks: IndexMap<String, String>,
+    /// Lists of values, for `{list: NAME}`.
+    pub lists: IndexMap<String, Rows>,
+    /// Values that `--set` can replace.
+    pub vars: IndexMap<String, Scalar>,
+    /// A place to define YAML anchors. It is otherwise ignored.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub anchors: Option<IgnoredAny>,
+    /// Keys for every test in the file.
+    pub defaults: Layer,
+    pub tests: List<Layer>,
+}
+
+/// A test, with its file's defaults and its convention.
+#[derive(Debug)]
+pub struct Test {
+    /// Its cases' ids without the values: `fabric::rdm::pingpong`.
+    pub path: String,
+    pub document: Arc<Document>,
+    pub kind: Kind,
+    pub convention: Arc<Convention>,
+    pub defaults: Layer,
+    pub own: Layer,
+    pub axes: Vec<NamedAxis>,
+    pub with: IndexMap<At<String>, Scalar>,
+    pub vars: IndexMap<String, Scalar>,
+    pub lists: Arc<IndexMap<String, Rows>>,
+}
+
+#[derive(Debug)]
+pub struct NamedAxis {
+    pub node: NodeId,
+    pub names: Vec<Arc<str>>,
+    pub values: Axis,
+}
+
+impl Test {
+    pub fn place(&self) -> String {
+        self.document.place(self.own.node)
+    }
+
+    pub fn error_at(&self, key: &str, message: impl std::fmt::Display) -> InputError {
+        self.document.error(self.own.node_of(key), message)
+    }
+}
+
+impl SuiteFile {
+    /// `prefix` begins the tests' ids. `marks` and `vars` are all those that the run knows.
+    fn into_tests(
+        self,
+        prefix: &str,
+        document: &Arc<Document>,
+        fixtures: &Fixtures,
+        vars: &[&str],
+    ) -> Result<Vec<Test>, InputError> {
+        if self.tests.is_empty() {
+            return Err(InputError::at(&document.name, "the suite has no `tests`"));
+        }
+        let marks: Vec<&String> = fixtures.marks.keys().collect();
+        let lists = Arc::new(self.lists.clone());
+        let mut named = HashMap::new();
+        let mut tests = Vec::new();
+        for own in self.tests.iter() {
+            let Some(name) = own.name.as_ref().filter(|name| !name.is_empty()) else {
+                return Err(document.error(own.node, "a test needs a `name`"));
+            };
+            if let Some(first) = named.insert(name, own.node) {
+                let message = format!("duplicate test name `{name}`; the first is at {}", document.place(first));
+                return Err(document.error(own.node_of("name"), message));
+            }
+            let convention = self.convention_of(own, document, fixtures)?;
+            let layers = [&convention.defaults, &self.defaults, own];
+            let has_sides = layers[1..].iter().any(|layer| layer.server.is_some() || layer.client.is_some());
+            let implied = if has_sides { Kind::ClientServer } else { Kind::Unit };
+            let all_vars = [&convention.defaults.vars, &self.vars, &self.defaults.vars, &own.vars];
+            let test = Test {
+                path: format!("{prefix}::{name}"),
+                document: document.clone(),
+                kind: layers.iter().rev().find_map(|layer| layer.kind).unwrap_or(implied),
+                defaults: defaults_under(&self.defaults, own),
+                own: own.clone(),
+                axes: axes(&self.defaults, own, document)?,
+                with: layers.iter().flat_map(|layer| layer.with.clone()).collect(),
+                vars: all_vars.into_iter().flat_map(Clone::clone).collect(),
+                lists: lists.clone(),
+                convention,
+            };
+            validate::test(&test, &marks, vars)?;
+            tests.push(test);
+        }
+        Ok(tests)
+    }
+
+    fn convention_of(
+        &self,
+        own: &Layer,
+        document: &Document,
+        fixtures: &Fixtures,
+    ) -> Result<Arc<Convention>, InputError> {
+        let in_layer = [own, &self.defaults]
+            .into_iter()
+            .find_map(|layer| Some((layer.convention.as_ref()?, layer.node_of("convention"))));
+        let Some((name, node)) = in_layer.or(self.convention.as_ref().map(|name| (&name.value, name.node))) else {
+            return Ok(fixtures.conventions.get("plain").cloned().unwrap_or_default());
+        };
+        let known = &fixtures.conventions;
+        known.get(name).cloned().ok_or_else(|| document.error(node, unknown("convention", name, known.keys())))
+    }
+}
+
+/// A test's `args` replace the default ones, where a rule's add to them.
+fn defaults_under(defaults: &Layer, own: &Layer) -> Layer {
+    let mut defaults = defaults.clone();
+    if own.args.is_some() && defaults.args.is_some() {
+        Arc::make_mut(&mut defaults).value.args = None;
+    }
+    defaults
+}
+
+/// The test's own axes, then the default ones that it does not replace.
+fn axes(defaults: &Layer, own: &Layer, document: &Document) -> Result<Vec<NamedAxis>, InputError> {
+    let mut axes: Vec<NamedAxis> = Vec::new();
+    for (position, (key, values)) in own.params.iter().chain(&defaults.params).enumerate() {
+        let names: Vec<Arc<str>> = key.split(',').map(|name| name.trim().into()).collect();
+        let is_taken = |name: &&Arc<str>| {
+            axes.iter().any(|axis| axis.names.contains(name)) || own.with.keys().any(|fixed| fixed.value == ***name)
+        };
+        match names.iter().find(is_taken) {
+            Some(_) if position >= own.params.len() => continue,
+            Some(name) => return Err(document.error(key.node, format!("the parameter `{name}` is given twice"))),
+            None if matches!(values, Either::Short(rows) if rows.is_empty()) => {
+                return Err(document.error(key.node, format!("the parameter `{}` has no values", key.value)));
+            }
+            None => axes.push(NamedAxis { node: key.node, names, values: values.clone() }),
+        }
+    }
+    Ok(axes)
+}

@@ -1,0 +1,152 @@
+//! Finds the files of a run: the embedded ones, the project's, and those named by flags.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use include_dir::{Dir, include_dir};
+
+use super::exclusions::{self, Exclusion};
+use super::fixtures::Fixtures;
+use super::{SuiteFile, Test};
+use crate::input::InputError;
+use crate::yaml::Document;
+
+static SUITES: Dir = include_dir!("$CARGO_MANIFEST_DIR/suites");
+static FIXTURES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures");
+const EXCLUSIONS: &str = include_str!("../../exclusions.yaml");
+
+/// Where to look.
+#[derive(Debug, Default)]
+pub struct Sources {
+    /// Empty for the current directory.
+    pub root: PathBuf,
+    pub suites: Vec<PathBuf>,
+    pub exclusion_files: Vec<PathBuf>,
+    pub exclude_patterns: Vec<String>,
+    /// The names of the variables that flags set.
+    pub vars: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Project {
+    pub fixtures: Fixtures,
+    pub tests: Vec<Arc<Test>>,
+    pub exclusions: Vec<Arc<Exclusion>>,
+}
+
+impl Project {
+    pub fn load(sources: &Sources) -> Result<Self, InputError> {
+        let mut fixtures = Fixtures::load(&fixture_documents(&sources.root.join("fixtures"))?)?;
+        let mut files = Vec::new();
+        for (path, document) in suite_documents(sources)? {
+            let file: SuiteFile = document.parse()?;
+            fixtures.marks.extend(file.marks.clone());
+            files.push((id_prefix(&path), document, file));
+        }
+        let vars: Vec<&str> = fixtures.vars.keys().chain(&sources.vars).map(String::as_str).collect();
+        let mut tests = Vec::new();
+        for (prefix, document, file) in files {
+            tests.extend(file.into_tests(&prefix, &document, &fixtures, &vars)?.into_iter().map(Arc::new));
+        }
+        let exclusions = load_exclusions(sources)?.into_iter().map(Arc::new).collect();
+        Ok(Self { fixtures, tests, exclusions })
+    }
+}
+
+fn id_prefix(path: &Path) -> String {
+    path.with_extension("").iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("::")
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml"))
+}
+
+/// Each document comes with its path below the directory that it was found in.
+type Found = Vec<(PathBuf, Arc<Document>)>;
+
+fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
+    let own = [sources.root.join("suites")];
+    let paths = match &sources.suites[..] {
+        [] if !own[0].is_dir() => return Ok(embedded(&SUITES, "suites", true)),
+        [] => &own,
+        given => given,
+    };
+    let mut found = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            found.push((path.file_name().unwrap_or_default().into(), Document::read(path)?));
+            continue;
+        }
+        let below = on_disk(path, true)?;
+        if below.is_empty() {
+            return Err(InputError::at(path.display(), "the directory holds no .yaml or .yml file"));
+        }
+        found.extend(below);
+    }
+    Ok(found)
+}
+
+/// Subdirectories are not read: they hold examples and data.
+fn fixture_documents(directory: &Path) -> Result<Vec<Arc<Document>>, InputError> {
+    let own = if directory.is_dir() { on_disk(directory, false)? } else { Vec::new() };
+    let mut all = embedded(&FIXTURES, "fixtures", false);
+    // An unchanged copy of an embedded file takes its place, so that it is read once.
+    for (path, document) in own {
+        match all.iter_mut().find(|(other, embedded)| *other == path && embedded.has_text_of(&document)) {
+            Some((_, embedded)) => *embedded = document,
+            None => all.push((path, document)),
+        }
+    }
+    Ok(all.into_iter().map(|(_, document)| document).collect())
+}
+
+fn embedded(directory: &Dir, name: &str, recurse: bool) -> Found {
+    let files = directory.files().filter(|file| is_yaml(file.path())).map(|file| {
+        let label = format!("(embedded) {name}/{}", file.path().display());
+        (file.path().to_owned(), Document::new(label, String::from_utf8_lossy(file.contents())))
+    });
+    let below = directory.dirs().filter(|_| recurse).flat_map(|below| embedded(below, name, true));
+    let mut found: Found = files.chain(below).collect();
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    found
+}
+
+fn on_disk(directory: &Path, recurse: bool) -> Result<Found, InputError> {
+    let unreadable = |error| InputError::at(directory.display(), format!("cannot list it: {error}"));
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(directory).map_err(unreadable)? {
+        let name = PathBuf::from(entry.map_err(unreadable)?.file_name());
+        let path = directory.join(&name);
+        if name.to_string_lossy().starts_with('.') {
+            continue;
+        } else if path.is_dir() && recurse {
+            found.extend(on_disk(&path, true)?.into_iter().map(|(below, document)| (name.join(below), document)));
+        } else if is_yaml(&path) {
+            found.push((name, Document::read(&path)?));
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
+}
+
+fn load_exclusions(sources: &Sources) -> Result<Vec<Exclusion>, InputError> {
+    let mut documents = vec![Document::new("(embedded) exclusions.yaml", EXCLUSIONS)];
+    for path in ["exclusions.yaml", "exclusions.yml"].map(|name| sources.root.join(name)) {
+        if path.exists() {
+            let own = Document::read(&path)?;
+            documents.retain(|document| !document.has_text_of(&own));
+            documents.push(own);
+        }
+    }
+    let mut all = Vec::new();
+    for document in &documents {
+        all.extend(exclusions::from_yaml(document)?);
+    }
+    for path in &sources.exclusion_files {
+        all.extend(exclusions::from_file(path, is_yaml(path))?);
+    }
+    for pattern in &sources.exclude_patterns {
+        all.push(exclusions::from_flag(pattern)?);
+    }
+    Ok(all)
+}

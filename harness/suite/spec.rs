@@ -1,0 +1,198 @@
+//! The keys of a test. The doc comments here are the descriptions in the JSON Schema.
+//!
+//! A test, a file's `defaults`, a rule, a named parameter's value and a convention's rule all use
+//! these keys. A case is a stack of such layers: lists add up, and of single values the last wins.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::template::{Expr, Template};
+use super::words::Words;
+use crate::model::{Memory, Role};
+use crate::yaml::{At, Either, Keyed, List, Pattern, Scalar, Seconds};
+
+pub type Layer = Arc<Keyed<Spec>>;
+
+/// Keys that say which cases exist, and so cannot depend on a case.
+pub const TEST_ONLY_KEYS: &[&str] = &["name", "kind", "convention", "when", "params", "with", "vars", "rules"];
+/// Keys that may differ per role.
+pub const ROLE_KEYS: &[&str] =
+    &["command", "args", "env", "cwd", "memory", "allow_failure", "expect_output", "forbid_output", "requires"];
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Test")]
+pub struct Spec {
+    /// The test's name, unique in its file.
+    pub name: Option<String>,
+    /// What the test is for.
+    pub description: Option<String>,
+    pub kind: Option<Kind>,
+    /// How provider, addresses, ports and devices are passed to the program.
+    pub convention: Option<String>,
+    /// Combinations for which this is false are dropped.
+    pub when: List<Expr>,
+    /// The axes of the matrix. Names joined by commas take values that go together.
+    pub params: IndexMap<At<String>, Axis>,
+    /// Parameters with one value, which stay out of the id.
+    pub with: IndexMap<At<String>, Scalar>,
+    /// Values that `--set` can replace.
+    pub vars: IndexMap<String, Scalar>,
+    /// Further keys for the cases in which `if` holds.
+    pub rules: List<Layer>,
+    /// In a rule: when it applies.
+    #[serde(rename = "if")]
+    pub condition: Option<Expr>,
+
+    /// The program and its arguments, for every role.
+    pub command: Option<Words>,
+    /// Arguments appended to the command.
+    pub args: Option<Words>,
+    pub env: IndexMap<String, Template>,
+    /// The working directory.
+    pub cwd: Option<Template>,
+    /// The server's command, or keys for the server alone.
+    pub server: Option<Either<Words, Layer>>,
+    /// The client's command, or keys for clients alone.
+    pub client: Option<Either<Words, Layer>>,
+    /// Where the buffers are. A process with device memory is given a device.
+    pub memory: Option<Memory>,
+    /// The exit status is not judged. A timeout still fails.
+    pub allow_failure: Option<bool>,
+    /// Regexes that must each match a line of output.
+    pub expect_output: List<Pattern>,
+    /// Regexes that no line of output may match.
+    pub forbid_output: List<Pattern>,
+    /// What the hosts must have; otherwise the case is skipped. A plain word names a program.
+    pub requires: List<Either<Template, Requirement>>,
+
+    pub marks: List<At<String>>,
+    /// The time limit. It replaces `--timeout`.
+    pub timeout: Option<Seconds>,
+    /// How long the case may go without any output.
+    pub idle_timeout: Option<Seconds>,
+    /// When the server is ready: `socket` (the default), a regex for its output, or a mapping.
+    pub ready: Option<Either<Pattern, Ready>>,
+    /// Passes on ENODATA alone.
+    pub negative: Option<bool>,
+    /// Exit codes that skip, beside ENODATA and ENOSYS.
+    pub skip_codes: List<u8>,
+    /// Exit codes that only mean "my partner left", and so are no failure once the partner has skipped.
+    pub abandoned_codes: List<u8>,
+    /// How often a failure is tried again. It replaces `--retries`.
+    pub retries: Option<u32>,
+    /// Has its hosts to itself.
+    pub exclusive: Option<bool>,
+    /// Runs after all other cases.
+    pub last: Option<bool>,
+    /// Each process keeps a core busy, so without `-j` only as many run at once as fit.
+    pub busy: Option<bool>,
+    /// Fixed ports that the server uses.
+    pub ports: List<u16>,
+    /// In a `multinode` test, the number of clients (default 2).
+    pub clients: Option<Template>,
+    /// In a `multinode` test, how the clients start.
+    pub start: Option<Start>,
+    /// The server does not end by itself, and is stopped after the last client.
+    pub stop_server: Option<bool>,
+    /// How to get the program, shown when it is missing.
+    pub remedy: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// One process.
+    Unit,
+    /// A server, then a client.
+    ClientServer,
+    /// A server, then several clients.
+    Multinode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    Together,
+    /// Each client starts when the one before has passed.
+    Sequential,
+}
+
+/// Rows of values, or the name of a list of them.
+pub type Axis = Either<Rows, NamedList>;
+pub type Rows = List<At<List<Scalar>>>;
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NamedList {
+    /// The name of a list under `lists`.
+    pub list: Template,
+}
+
+/// The server is ready as soon as one of these holds.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ready {
+    /// It holds a listening or bound socket.
+    pub socket: bool,
+    /// It has printed this regex.
+    pub output: Option<Pattern>,
+    /// This much time has passed.
+    pub after: Option<Seconds>,
+}
+
+impl Ready {
+    pub fn of(written: Option<&Either<Pattern, Self>>) -> Self {
+        match written {
+            Some(Either::Long(ready)) => ready.clone(),
+            Some(Either::Short(word)) if word.0.as_str() != "socket" => {
+                Self { output: Some(word.clone()), ..Self::default() }
+            }
+            _ => Self { socket: true, ..Self::default() },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Requirement {
+    /// A program that must be installed.
+    pub program: Option<Template>,
+    /// A libfabric provider that must be available.
+    pub provider: Option<Template>,
+    /// A command that must exit 0.
+    pub check: Option<Words>,
+    /// An expression over `server` and `client` that must hold, such as `server.host == client.host`.
+    pub expr: Option<Expr>,
+    /// The check counts as met where its program is not installed.
+    pub if_installed: bool,
+    /// What the skip says.
+    pub reason: Option<Template>,
+}
+
+impl Spec {
+    /// What this layer says for one role alone.
+    pub fn side(&self, role: Role) -> Option<&Either<Words, Layer>> {
+        match role {
+            Role::Server => self.server.as_ref(),
+            Role::Client => self.client.as_ref(),
+            Role::Host | Role::Rank => None,
+        }
+    }
+
+    /// This layer, and its keys for one role.
+    pub fn for_role(&self, role: Role) -> impl Iterator<Item = &Self> {
+        let own = if let Some(Either::Long(layer)) = self.side(role) { Some(&layer.value) } else { None };
+        std::iter::once(self).chain(own)
+    }
+
+    pub fn command_for(&self, role: Role) -> Option<&Words> {
+        match self.side(role) {
+            Some(Either::Short(command)) => Some(command),
+            _ => self.for_role(role).filter_map(|spec| spec.command.as_ref()).last(),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Expressions, and text with `{{ … }}` placeholders in it.
+//!
+//! Only `{{ … }}` is special, so that `${#name}` and `{%` in a shell command stay as written.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use minijinja::value::{Object, Value, ValueKind};
+use minijinja::{Environment, Expression, UndefinedBehavior};
+use schemars::json_schema;
+use serde::{Deserialize, Deserializer};
+
+use crate::yaml::Scalar;
+use crate::yaml::inline_schema;
+
+/// Deeper expressions could overflow the parser's stack.
+const MAX_EXPRESSION_BYTES: usize = 2000;
+
+static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut engine = Environment::new();
+    engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    engine
+});
+
+/// The names that an expression sees. A scope hides the names of its parent.
+#[derive(Debug, Clone, Default)]
+pub struct Scope(Arc<Names>);
+
+#[derive(Debug, Default)]
+struct Names {
+    parent: Option<Scope>,
+    own: Vec<(Arc<str>, Value)>,
+}
+
+impl Object for Names {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        Scope(self.clone()).get(key.as_str()?).cloned()
+    }
+}
+
+impl Scope {
+    pub fn with<N: Into<Arc<str>>>(&self, names: impl IntoIterator<Item = (N, Value)>) -> Self {
+        let own = names.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self(Arc::new(Names { parent: Some(self.clone()), own }))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        let own = self.0.own.iter().rev().find(|(own, _)| &**own == name);
+        own.map(|(_, value)| value).or_else(|| self.0.parent.as_ref()?.get(name))
+    }
+
+    /// The scope as one value, for `vars.name` and the like.
+    pub fn to_value(&self) -> Value {
+        Value::from_dyn_object(self.0.clone())
+    }
+}
+
+/// A number or boolean only where that prints back as written, so `1.10` and `007` stay text.
+pub fn scalar_value(scalar: &Scalar) -> Value {
+    let text = scalar.text.as_str();
+    let number = || text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<f64>().map(Value::from)).ok();
+    let typed = text.parse::<bool>().map(Value::from).ok().or_else(number);
+    typed.filter(|value| scalar.typed && print(value) == text).unwrap_or_else(|| Value::from(text))
+}
+
+/// A value as it appears in a command.
+pub fn print(value: &Value) -> String {
+    match value.kind() {
+        ValueKind::None => String::new(),
+        ValueKind::Bool => value.is_true().to_string(),
+        _ => value.to_string(),
+    }
+}
+
+/// A `minijinja` expression.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Expr(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    source: String,
+    code: Expression<'static, 'static>,
+    names: Vec<String>,
+    /// The expression joined to text, which fails for an undefined name but not for `x if false`.
+    as_text: OnceLock<Option<Expression<'static, 'static>>>,
+}
+
+impl TryFrom<String> for Expr {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        let source = source.trim().to_owned();
+        if source.len() > MAX_EXPRESSION_BYTES {
+            return Err(format!("an expression is over the limit of {MAX_EXPRESSION_BYTES} bytes"));
+        }
+        let code = ENGINE.compile_expression_owned(source.clone()).map_err(|error| describe(&source, &error))?;
+        let mut names: Vec<String> = code.undeclared_variables(true).into_iter().collect();
+        names.retain(|name| name != "range");
+        names.sort();
+        Ok(Self(Arc::new(Compiled { source, code, names, as_text: OnceLock::new() })))
+    }
+}
+
+fn describe(source: &str, error: &minijinja::Error) -> String {
+    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+    format!("in `{source}`: {}{detail}", error.kind())
+}
+
+impl Expr {
+    pub fn source(&self) -> &str {
+        &self.0.source
+    }
+
+    /// The names that it reads, with their attributes: `size`, `server.nics`.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.names.iter().map(String::as_str)
+    }
+
+    pub fn value(&self, scope: &Scope) -> Result<Value, String> {
+        let Compiled { source, code, as_text, .. } = &*self.0;
+        let value = code.eval(scope.to_value()).map_err(|error| describe(source, &error))?;
+        if !value.is_undefined() {
+            return Ok(value);
+        }
+        match as_text.get_or_init(|| ENGINE.compile_expression_owned(format!("'' ~ ({source})")).ok()) {
+            Some(as_text) if as_text.eval(scope.to_value()).is_ok() => Ok(Value::from(())),
+            _ => Err(format!("`{source}` is undefined")),
+        }
+    }
+
+    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        self.value(scope).map(|value| value.is_true())
+    }
+}
+
+inline_schema!(Expr, |_| json_schema!({"type": ["string", "boolean", "number"]}));
+
+#[derive(Debug, Clone)]
+enum Part {
+    Text(String),
+    Placeholder(Expr),
+}
+
+/// Text with placeholders.
+#[derive(Debug, Clone, Default)]
+pub struct Template(Vec<Part>);
+
+impl Template {
+    pub fn parse(mut text: &str) -> Result<Self, String> {
+        let mut template = Self::default();
+        while let Some(start) = text.find("{{") {
+            template.push_text(&text[..start]);
+            text = template.push_placeholder(&text[start..])?;
+        }
+        template.push_text(text);
+        Ok(template)
+    }
+
+    pub fn push_text(&mut self, text: &str) {
+        match self.0.last_mut() {
+            Some(Part::Text(last)) => last.push_str(text),
+            _ if text.is_empty() => {}
+            _ => self.0.push(Part::Text(text.to_owned())),
+        }
+    }
+
+    /// Takes the placeholder that `text` begins with, and returns the rest.
+    pub fn push_placeholder<'a>(&mut self, text: &'a str) -> Result<&'a str, String> {
+        let (mut quote, mut escaped, mut braces) = (None, false, 0_usize);
+        for (at, c) in text.char_indices().skip(2) {
+            match (quote, c) {
+                (Some(_), _) if std::mem::take(&mut escaped) => {}
+                (Some(_), '\\') => escaped = true,
+                (Some(open), _) if c == open => quote = None,
+                (None, '\'' | '"') => quote = Some(c),
+                (None, '{') => braces += 1,
+                (None, '}') if braces == 0 && text[at..].starts_with("}}") => {
+                    self.0.push(Part::Placeholder(Expr::try_from(text[2..at].to_owned())?));
+                    return Ok(&text[at + 2..]);
+                }
+                (None, '}') => braces = braces.saturating_sub(1),
+                _ => {}
+            }
+        }
+        Err(format!("`{text}` has no closing `}}}}`"))
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &Expr> {
+        self.0.iter().filter_map(|part| if let Part::Placeholder(expr) = part { Some(expr) } else { None })
+    }
+
+    pub fn fill(&self, scope: &Scope) -> Result<String, String> {
+        let mut filled = String::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => filled.push_str(text),
+                Part::Placeholder(expr) => filled.push_str(&print(&expr.value(scope)?)),
+            }
+        }
+        if filled.contains('\0') { Err("a command or variable cannot hold a NUL".to_owned()) } else { Ok(filled) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Template {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&Scalar::deserialize(deserializer)?.text).map_err(serde::de::Error::custom)
+    }
+}
+
+inline_schema!(Template, |generator| generator.subschema_for::<Scalar>());

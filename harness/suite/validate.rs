@@ -1,0 +1,195 @@
+//! Checks that need more than one key: keys out of place, unknown marks, unknown placeholders.
+
+use super::Test;
+use super::fixtures::Fixtures;
+use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Spec, TEST_ONLY_KEYS};
+use super::template::{Expr, Template};
+use super::words::Words;
+use crate::input::{InputError, unknown};
+use crate::model::Role;
+use crate::yaml::{Document, Either};
+
+/// Names whose values differ from launch to launch. Words that use them are not in the base command.
+pub const LAUNCH_NAMES: &[&str] = &["port", "server_address", "client_address", "good_address", "device", "nic", "tmp"];
+/// Names that are known for each process before it is launched.
+const PROCESS_NAMES: &[&str] = &["role", "memory", "rank", "world_size"];
+const HOST_NAMES: &[&str] = &["server", "client"];
+const CASE_NAMES: &[&str] = &["provider", "vars"];
+
+pub fn fixtures(file: &Fixtures, document: &Document, marks: &[&String]) -> Result<(), InputError> {
+    let checker = Checker { document, marks, names: None };
+    for parameter in file.parameters.values() {
+        parameter.values.values().chain(&parameter.other).try_for_each(|layer| checker.rule(layer))?;
+    }
+    for convention in file.conventions.values() {
+        checker.test_layer(&convention.defaults)?;
+        convention.test_rules.iter().chain(convention.launch_rules.iter()).try_for_each(|rule| checker.rule(rule))?;
+    }
+    Ok(())
+}
+
+/// `vars` are the variables that the run itself defines.
+pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputError> {
+    let params = test.axes.iter().flat_map(|axis| axis.names.iter().map(|name| &**name));
+    let params: Vec<&str> = params.chain(test.with.keys().map(|name| name.as_str())).collect();
+    let reserved = |name: &&&str| LAUNCH_NAMES.contains(name) || PROCESS_NAMES.contains(name) || **name == "vars";
+    if let Some(name) = params.iter().find(reserved) {
+        return Err(
+            test.error_at("params", format!("`{name}` is a built-in placeholder; name the parameter otherwise"))
+        );
+    }
+    let vars: Vec<&str> = vars.iter().copied().chain(test.vars.keys().map(String::as_str)).collect();
+    let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars };
+    let checker = Checker { document: &test.document, marks, names: Some(names) };
+    checker.test_layer(&test.defaults)?;
+    checker.test_layer(&test.own)?;
+
+    let misplaced: &[&str] = match test.kind {
+        Kind::Unit => &["server", "client", "ready", "stop_server", "clients", "start"],
+        Kind::ClientServer => &["clients", "start"],
+        Kind::Multinode => &[],
+    };
+    if let Some(key) = test.own.keys.iter().find(|key| misplaced.contains(&key.as_str())) {
+        return Err(test.error_at(key, format!("`{}` does not apply to this kind of test", key.value)));
+    }
+    Ok(())
+}
+
+struct Names<'a> {
+    case: Vec<&'a str>,
+    vars: Vec<&'a str>,
+}
+
+/// When an expression is evaluated, which decides what it sees.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Plan,
+    Launch,
+    /// It sees what is known of the hosts.
+    Hosts,
+}
+
+struct Checker<'a> {
+    document: &'a Document,
+    marks: &'a [&'a String],
+    /// Absent for fixtures, whose placeholders depend on the test that uses them.
+    names: Option<Names<'a>>,
+}
+
+impl Checker<'_> {
+    fn test_layer(&self, layer: &Layer) -> Result<(), InputError> {
+        self.refuse_keys(layer, |key| key == "if", "belongs in a rule; a test takes `when`")?;
+        layer.rules.iter().try_for_each(|rule| self.rule(rule))?;
+        self.contents(layer)
+    }
+
+    fn rule(&self, layer: &Layer) -> Result<(), InputError> {
+        self.refuse_keys(layer, |key| TEST_ONLY_KEYS.contains(&key), "belongs in a test, not in a rule")?;
+        self.contents(layer)
+    }
+
+    fn refuse_keys(&self, layer: &Layer, refused: impl Fn(&str) -> bool, why: &str) -> Result<(), InputError> {
+        match layer.keys.iter().find(|key| refused(key)) {
+            Some(key) => Err(self.document.error(key.node, format!("`{}` {why}", key.value))),
+            None => Ok(()),
+        }
+    }
+
+    fn contents(&self, layer: &Layer) -> Result<(), InputError> {
+        let error = |key: &str, message: String| Err(self.document.error(layer.node_of(key), message));
+        for role in [Role::Server, Role::Client] {
+            if let Some(Either::Long(side)) = layer.side(role) {
+                self.refuse_keys(side, |key| !ROLE_KEYS.contains(&key), "cannot differ per role")?;
+                self.contents(side)?;
+            }
+        }
+        if let Some(mark) = layer.marks.iter().find(|mark| !self.marks.contains(&&mark.value)) {
+            let message =
+                format!("{} (declare new marks under `marks` in fixtures/)", unknown("mark", mark, self.marks));
+            return Err(self.document.error(mark.node, message));
+        }
+        if let Some(name) = layer.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return error("env", format!("`{name}` is not a variable's name"));
+        }
+        for requirement in layer.requires.iter() {
+            if let Either::Long(Requirement { program, provider, check, expr, .. }) = requirement
+                && [program.is_some(), provider.is_some(), check.is_some(), expr.is_some()]
+                    .iter()
+                    .filter(|&&set| set)
+                    .count()
+                    != 1
+            {
+                return error(
+                    "requires",
+                    "a requirement takes one of `program`, `provider`, `check` and `expr`".to_owned(),
+                );
+            }
+        }
+        for (key, stage, expr) in expressions(layer) {
+            if let Some(Err(message)) = self.names.as_ref().map(|names| names.check(expr, stage)) {
+                return error(key, message);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Names<'_> {
+    fn check(&self, expr: &Expr, stage: Stage) -> Result<(), String> {
+        for path in expr.names() {
+            let mut parts = path.split('.');
+            let name = parts.next().unwrap_or_default();
+            let is_late = LAUNCH_NAMES.contains(&name) || PROCESS_NAMES.contains(&name);
+            match parts.next() {
+                Some(var) if name == "vars" && !self.vars.contains(&var) => {
+                    return Err(unknown("var", var, &self.vars));
+                }
+                _ if self.case.contains(&name) || (is_late && stage == Stage::Launch) => {}
+                _ if stage == Stage::Hosts && HOST_NAMES.contains(&name) => {}
+                _ if is_late => {
+                    return Err(format!("`{name}` is not known here; only params, vars and the provider are"));
+                }
+                _ => return Err(unknown("placeholder", name, [&self.case, LAUNCH_NAMES, PROCESS_NAMES].concat())),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn mentions(spec: &Spec, name: &str) -> bool {
+    expressions(spec).iter().any(|(_, _, expr)| expr.names().any(|path| path.split('.').next() == Some(name)))
+}
+
+/// Every expression of a layer, with the key that it is under.
+fn expressions(spec: &Spec) -> Vec<(&'static str, Stage, &Expr)> {
+    fn in_words<'a>(words: impl IntoIterator<Item = &'a Words>) -> Vec<&'a Expr> {
+        words.into_iter().flat_map(Words::placeholders).collect()
+    }
+    fn in_text<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Vec<&'a Expr> {
+        templates.into_iter().flat_map(Template::placeholders).collect()
+    }
+    let short = |role| if let Some(Either::Short(words)) = spec.side(role) { Some(words) } else { None };
+    let required = spec.requires.iter().flat_map(|requirement| match requirement {
+        Either::Short(program) => in_text([program]),
+        Either::Long(long) => {
+            [in_text([&long.program, &long.provider, &long.reason].into_iter().flatten()), in_words(&long.check)]
+                .concat()
+        }
+    });
+    let on_hosts =
+        spec.requires.iter().filter_map(|it| if let Either::Long(long) = it { long.expr.as_ref() } else { None });
+    let by_key = [
+        ("when", Stage::Plan, spec.when.iter().collect()),
+        ("if", Stage::Plan, spec.condition.iter().collect()),
+        ("clients", Stage::Plan, in_text(&spec.clients)),
+        ("requires", Stage::Plan, required.collect()),
+        ("requires", Stage::Hosts, on_hosts.collect()),
+        ("command", Stage::Launch, in_words(&spec.command)),
+        ("args", Stage::Launch, in_words(&spec.args)),
+        ("server", Stage::Launch, in_words(short(Role::Server))),
+        ("client", Stage::Launch, in_words(short(Role::Client))),
+        ("env", Stage::Launch, in_text(spec.env.values())),
+        ("cwd", Stage::Launch, in_text(&spec.cwd)),
+    ];
+    by_key.into_iter().flat_map(|(key, stage, all)| all.into_iter().map(move |expr| (key, stage, expr))).collect()
+}

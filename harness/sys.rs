@@ -1,0 +1,70 @@
+//! Thin wrappers around the system calls that several modules need.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+
+use crate::model::exit::Exit;
+
+/// Says of each descriptor whether it is ready or closed. After a signal, none is.
+pub fn poll(wanted: &[(BorrowedFd, PollFlags)], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
+    let mut fds: Vec<PollFd> = wanted.iter().map(|&(fd, flags)| PollFd::new(fd, flags)).collect();
+    match ppoll(&mut fds, timeout.map(Into::into), None) {
+        Ok(_) | Err(Errno::EINTR) => Ok(fds.iter().map(|fd| fd.any().unwrap_or(true)).collect()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Waits until a descriptor can be read, and says whether that happened in time.
+pub fn readable_within(fd: impl AsFd, limit: Duration) -> io::Result<bool> {
+    let deadline = std::time::Instant::now() + limit;
+    loop {
+        let left = deadline.saturating_duration_since(std::time::Instant::now());
+        if poll(&[(fd.as_fd(), PollFlags::POLLIN)], Some(left))?[0] {
+            return Ok(true);
+        } else if left.is_zero() {
+            return Ok(false);
+        }
+    }
+}
+
+pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
+    let flags = OFlag::from_bits_retain(fcntl(&fd, FcntlArg::F_GETFL)?);
+    fcntl(&fd, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+    Ok(())
+}
+
+/// Reaps one child that has ended. It fails when there are no children at all.
+///
+/// `nix`'s `waitpid` loses the status of a child that a real-time signal killed.
+pub fn reap_any() -> Result<Option<(Pid, Exit)>, Errno> {
+    let mut status = 0;
+    // SAFETY: `status` is a valid place for the result.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) })?;
+    let exit = if libc::WIFSIGNALED(status) {
+        Exit::Signal(libc::WTERMSIG(status))
+    } else {
+        Exit::Code(libc::WEXITSTATUS(status))
+    };
+    Ok((pid != 0).then_some((Pid::from_raw(pid), exit)))
+}
+
+/// Makes room for this many open files, as far as the hard limit allows.
+pub fn allow_open_files(count: usize) {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && soft < count as u64
+    {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(count as u64), hard);
+    }
+}
+
+/// Locks a mutex. A panic in another thread is reported there and is no reason to fail here too.
+pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

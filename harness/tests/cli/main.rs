@@ -1,0 +1,11 @@
+//! Tests through the real executable that need nothing but a shell and a C compiler.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cleanup;
+mod leases;
+mod outcomes;
+mod reports;
+mod selection;
+mod suites;

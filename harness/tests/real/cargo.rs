@@ -1,0 +1,53 @@
+//! The `fabtests` target under cargo and nextest.
+
+use std::process::Command;
+
+use crate::support::{REPOSITORY, Ran, Sandbox};
+
+crate::trials! {
+    ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault;
+    ["cargo-nextest"] => nextest_partitions_and_skips;
+}
+
+const SUITE: &str = "
+tests:
+- {name: t, marks: smoke, params: {code: [0, 61]}, command: [sh, -c, 'exit {{code}}']}
+- {name: absent, marks: smoke, command: no-such-program}
+- {name: broken, command: 'false'}
+";
+
+fn cargo(sandbox: &Sandbox, arguments: &str) -> Ran {
+    let mut command: Command = sandbox.tool(env!("CARGO"));
+    // Cargo's variables for this test would make build scripts look out of date.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST") || name == "OUT_DIR")
+    {
+        command.env_remove(name);
+    }
+    command.env("PATH", std::env::var("PATH").unwrap());
+    command.current_dir(REPOSITORY).env("FABRUN_PROJECT", sandbox.root()).env("FABRUN_OUT", sandbox.path("out"));
+    Ran::of(command.args(shell_words::split(arguments).unwrap()).output().unwrap(), ().into())
+}
+
+fn libtest_shows_each_outcome() {
+    let sandbox = Sandbox::with_suite(SUITE);
+    cargo(&sandbox, "test --test fabtests").exits(0).says("ignored (ENODATA)").says("1 passed; 0 failed; 2 ignored");
+    cargo(&sandbox, "test --test fabtests -- -k broken --test-threads 2")
+        .exits(101)
+        .says("run it again: cargo test --test fabtests -- ");
+    cargo(&sandbox, "test --test fabtests -- -k nothing").exits(101).says("empty");
+}
+
+fn a_filter_for_another_target_is_no_fault() {
+    cargo(&Sandbox::with_suite(SUITE), "test --test fabtests elsewhere").exits(0).says("0 passed");
+}
+
+fn nextest_partitions_and_skips() {
+    let sandbox = Sandbox::with_suite(SUITE);
+    for part in 1..=2 {
+        cargo(&sandbox, &format!("nextest run --color never --test fabtests --partition count:{part}/2"))
+            .exits(0)
+            .says("1 test run: 1 passed");
+    }
+    assert_eq!(std::fs::read_dir(sandbox.path("out/results")).unwrap().count(), 2);
+}

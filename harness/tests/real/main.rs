@@ -1,0 +1,36 @@
+//! Tests against real parts. Where a part is missing, its tests are ignored, and fail in CI.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cargo;
+mod libfabric;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+/// Makes a trial of each function, for the programs that it needs.
+#[macro_export]
+macro_rules! trials {
+    ($($needs:expr => $($test:ident),+;)+) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            vec![$($($crate::trial(concat!(module_path!(), "::", stringify!($test)), &$needs, $test)),+),+]
+        }
+    };
+}
+
+fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
+    let missing = needs.iter().find(|need| support::find_program(need).is_none()).map(|need| format!("needs {need}"));
+    Trial::ignorable_test(name.trim_start_matches("real::"), move || match missing {
+        Some(reason) if std::env::var_os("CI").is_some() => Err(reason.into()),
+        Some(reason) => Ok(Completion::ignored_with(reason)),
+        None => {
+            test();
+            Ok(Completion::Completed)
+        }
+    })
+}
+
+fn main() -> std::process::ExitCode {
+    let trials = [cargo::trials(), libfabric::trials()];
+    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+}

@@ -1,0 +1,226 @@
+//! Deserializes typed values from the tree. The type wanted decides how a scalar is read, and one
+//! value serves where a list is expected.
+
+use std::fmt::Display;
+
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor,
+};
+
+use super::NodeId;
+use super::tree::{Kind, Node};
+use crate::input;
+
+// Newtype names by which the types in `values` ask for what serde cannot express.
+/// Visits a sequence of the node's id and then its value, as often as asked.
+pub const WITH_ID: &str = "$at";
+/// Visits a mapping as `some`, anything else as a newtype.
+pub const BY_SHAPE: &str = "$either";
+/// Visits an unquoted number or boolean as `some`, other text as a newtype.
+pub const BY_QUOTING: &str = "$scalar";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub node: Option<NodeId>,
+    pub message: String,
+}
+
+impl serde::de::Error for Error {
+    fn custom<T: Display>(message: T) -> Self {
+        Self { node: None, message: message.to_string() }
+    }
+
+    fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
+        Self::custom(input::unknown("key", field, expected))
+    }
+
+    fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
+        Self::custom(input::unknown("value", variant, expected))
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::custom(format!("the key `{field}` is missing"))
+    }
+}
+
+pub fn from_node<T: DeserializeOwned>(node: &Node) -> Result<T, Error> {
+    node.placed(T::deserialize(node))
+}
+
+impl Node {
+    /// Gives an error this node's place, unless a deeper node has claimed it.
+    fn placed<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        result.map_err(|error| Error { node: error.node.or(Some(self.id)), ..error })
+    }
+
+    fn expected<T>(&self, wanted: &str) -> Result<T, Error> {
+        let found = match &self.kind {
+            Kind::Null => "nothing".to_owned(),
+            Kind::Scalar { text, .. } => format!("`{text}`"),
+            Kind::List(_) => "a list".to_owned(),
+            Kind::Map(_) => "a mapping".to_owned(),
+        };
+        self.placed(Err(Error::custom(format!("expected {wanted}, found {found}"))))
+    }
+
+    fn text(&self, wanted: &str) -> Result<&str, Error> {
+        match &self.kind {
+            Kind::Scalar { text, .. } => Ok(text),
+            _ => self.expected(wanted),
+        }
+    }
+}
+
+macro_rules! parse_numbers {
+    ($($method:ident => $visit:ident, $wanted:literal;)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            match self.text($wanted)?.trim().parse() {
+                Ok(number) => self.placed(visitor.$visit(number)),
+                Err(_) => self.expected($wanted),
+            }
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for &'de Node {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match &self.kind {
+            Kind::Null => self.placed(visitor.visit_unit()),
+            Kind::Scalar { .. } => self.deserialize_str(visitor),
+            Kind::List(_) => self.deserialize_seq(visitor),
+            Kind::Map(_) => self.deserialize_map(visitor),
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.text("true or false")?.to_lowercase().as_str() {
+            "true" | "yes" | "y" | "on" | "1" => visitor.visit_bool(true),
+            "false" | "no" | "n" | "off" | "0" => visitor.visit_bool(false),
+            _ => self.expected("true or false"),
+        }
+    }
+
+    parse_numbers! {
+        deserialize_u8 => visit_u8, "a whole number up to 255";
+        deserialize_u16 => visit_u16, "a whole number up to 65535";
+        deserialize_u32 => visit_u32, "a whole number";
+        deserialize_u64 => visit_u64, "a whole number";
+        deserialize_i32 => visit_i32, "a whole number";
+        deserialize_i64 => visit_i64, "a whole number";
+        deserialize_f64 => visit_f64, "a number";
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.placed(visitor.visit_borrowed_str(self.text("text")?))
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.placed(if matches!(self.kind, Kind::Null) { visitor.visit_none() } else { visitor.visit_some(self) })
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
+        self.placed(match (name, &self.kind) {
+            (WITH_ID, _) => visitor.visit_seq(IdThenValue { node: self, id_given: false }),
+            (BY_SHAPE, Kind::Map(_)) | (BY_QUOTING, Kind::Scalar { typed: true, .. }) => visitor.visit_some(self),
+            _ => visitor.visit_newtype_struct(self),
+        })
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let items = match &self.kind {
+            Kind::Null => &[],
+            Kind::List(items) => items.as_slice(),
+            _ => std::slice::from_ref(self),
+        };
+        self.placed(visitor.visit_seq(Items(items.iter())))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let entries = match &self.kind {
+            Kind::Null => &[],
+            Kind::Map(entries) => entries.as_slice(),
+            _ => return self.expected("a mapping"),
+        };
+        self.placed(visitor.visit_map(Entries { rest: entries.iter(), value: self }))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let text = self.text(&format!("one of {}", variants.join(", ")))?;
+        self.placed(visitor.visit_enum(text.into_deserializer()))
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i128 u128 f32 char bytes byte_buf unit unit_struct tuple tuple_struct identifier
+    }
+}
+
+struct IdThenValue<'de> {
+    node: &'de Node,
+    id_given: bool,
+}
+
+impl<'de> SeqAccess<'de> for IdThenValue<'de> {
+    type Error = Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        if std::mem::replace(&mut self.id_given, true) {
+            seed.deserialize(self.node).map(Some)
+        } else {
+            seed.deserialize(self.node.id.0.into_deserializer()).map(Some)
+        }
+    }
+}
+
+struct Items<'de>(std::slice::Iter<'de, Node>);
+
+impl<'de> SeqAccess<'de> for Items<'de> {
+    type Error = Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        self.0.next().map(|item| item.placed(seed.deserialize(item))).transpose()
+    }
+}
+
+struct Entries<'de> {
+    rest: std::slice::Iter<'de, (Node, Node)>,
+    value: &'de Node,
+}
+
+impl<'de> MapAccess<'de> for Entries<'de> {
+    type Error = Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        let Some((key, value)) = self.rest.next() else { return Ok(None) };
+        self.value = value;
+        key.placed(seed.deserialize(key)).map(Some)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        self.value.placed(seed.deserialize(self.value))
+    }
+}

@@ -1,0 +1,230 @@
+//! Reads a document into a tree.
+//!
+//! `serde_yaml` gives a scalar's type or its text (`1.10`), never both, and gives a position only
+//! with an error. So one pass learns the shape, a second reads the text, and a line is found by
+//! walking to the node and failing there.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error as _, MapAccess, SeqAccess, Visitor};
+
+use super::NodeId;
+
+/// What a document may grow to once its aliases are expanded.
+const MAX_EXPANDED_BYTES: usize = 128 << 20;
+
+#[derive(Debug)]
+pub struct Node {
+    pub id: NodeId,
+    pub kind: Kind,
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    Null,
+    /// `typed` is set for an unquoted number or boolean.
+    Scalar {
+        text: String,
+        typed: bool,
+    },
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+pub enum Error {
+    Syntax { line: Option<usize>, message: String },
+    At(NodeId, String),
+}
+
+impl From<serde_yaml::Error> for Error {
+    fn from(error: serde_yaml::Error) -> Self {
+        let mut message = error.to_string();
+        if message.contains("more than one document") {
+            message = "the file holds more than one YAML document; remove the later `---`".to_owned();
+        }
+        Self::Syntax { line: error.location().map(|location| location.line()), message }
+    }
+}
+
+pub fn read(text: &str) -> Result<Node, Error> {
+    let mut root = Shape(&mut Walk::default()).deserialize(serde_yaml::Deserializer::from_str(text))?;
+    if !matches!(root.kind, Kind::Null) {
+        FillText(&mut root).deserialize(serde_yaml::Deserializer::from_str(text))?;
+    }
+    apply_merges(&mut root)?;
+    Ok(root)
+}
+
+pub fn line_of(text: &str, node: NodeId) -> Option<usize> {
+    let mut walk = Walk { stop_at: Some(node), ..Walk::default() };
+    let error = Shape(&mut walk).deserialize(serde_yaml::Deserializer::from_str(text)).err()?;
+    error.location().map(|location| location.line())
+}
+
+#[derive(Default)]
+struct Walk {
+    nodes: u32,
+    bytes: usize,
+    stop_at: Option<NodeId>,
+}
+
+impl Walk {
+    fn enter<E: serde::de::Error>(&mut self, text_bytes: usize) -> Result<NodeId, E> {
+        let id = NodeId(self.nodes);
+        self.nodes += 1;
+        self.bytes += text_bytes + size_of::<Node>();
+        if self.bytes > MAX_EXPANDED_BYTES {
+            return Err(E::custom(format!("aliases expand to over the limit of {} MiB", MAX_EXPANDED_BYTES >> 20)));
+        }
+        if self.stop_at == Some(id) { Err(E::custom("found")) } else { Ok(id) }
+    }
+}
+
+struct Shape<'a>(&'a mut Walk);
+
+impl<'de> DeserializeSeed<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! visit_typed {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: serde::de::Error>(self, _: $type) -> Result<Node, E> {
+            Ok(Node { id: self.0.enter(0)?, kind: Kind::Scalar { text: String::new(), typed: true } })
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a value, list or mapping")
+    }
+
+    visit_typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Node, E> {
+        Ok(Node { id: self.0.enter(text.len())?, kind: Kind::Scalar { text: String::new(), typed: false } })
+    }
+
+    fn visit_unit<E: serde::de::Error>(self) -> Result<Node, E> {
+        Ok(Node { id: self.0.enter(0)?, kind: Kind::Null })
+    }
+
+    fn visit_none<E: serde::de::Error>(self) -> Result<Node, E> {
+        self.visit_unit()
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Node, A::Error> {
+        Err(A::Error::custom("a value that begins with `!` must be quoted"))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
+        let id = self.0.enter(0)?;
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(Shape(self.0))? {
+            items.push(item);
+        }
+        Ok(Node { id, kind: Kind::List(items) })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
+        let id = self.0.enter(0)?;
+        let mut entries = Vec::new();
+        while let Some(key) = access.next_key_seed(Shape(self.0))? {
+            entries.push((key, access.next_value_seed(Shape(self.0))?));
+        }
+        Ok(Node { id, kind: Kind::Map(entries) })
+    }
+}
+
+struct FillText<'a>(&'a mut Node);
+
+impl<'de> DeserializeSeed<'de> for FillText<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        match &mut self.0.kind {
+            Kind::Scalar { text, .. } => serde::Deserialize::deserialize(deserializer).map(|read| *text = read),
+            _ => deserializer.deserialize_any(self),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for FillText<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the shape seen in the first pass")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
+        if let Kind::List(items) = &mut self.0.kind {
+            for item in items {
+                access.next_element_seed(FillText(item))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
+        if let Kind::Map(entries) = &mut self.0.kind {
+            for (key, value) in entries {
+                access.next_entry_seed(FillText(key), FillText(value))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn key_text(key: &Node) -> Result<&str, Error> {
+    match &key.kind {
+        Kind::Scalar { text, .. } => Ok(text),
+        Kind::Map(_) => Err(Error::At(key.id, "a value that begins with `{{` must be quoted".to_owned())),
+        _ => Err(Error::At(key.id, "a key must be a word".to_owned())),
+    }
+}
+
+/// Replaces each `<<` by the keys it brings, and refuses duplicate keys.
+fn apply_merges(node: &mut Node) -> Result<(), Error> {
+    let entries = match &mut node.kind {
+        Kind::List(items) => return items.iter_mut().try_for_each(apply_merges),
+        Kind::Map(entries) => entries,
+        _ => return Ok(()),
+    };
+    let mut seen = HashSet::new();
+    for (key, value) in entries.iter_mut() {
+        let text = key_text(key)?;
+        if text != "<<" && !seen.insert(text.to_owned()) {
+            return Err(Error::At(key.id, format!("duplicate key `{text}`")));
+        }
+        apply_merges(value)?;
+    }
+    for (key, value) in std::mem::take(entries) {
+        if key_text(&key)? != "<<" {
+            entries.push((key, value));
+            continue;
+        }
+        let sources = if let Kind::List(sources) = value.kind { sources } else { vec![value] };
+        for source in sources {
+            let Kind::Map(merged) = source.kind else {
+                return Err(Error::At(key.id, "`<<` takes a mapping or a list of mappings".to_owned()));
+            };
+            for (key, value) in merged {
+                if seen.insert(key_text(&key)?.to_owned()) {
+                    entries.push((key, value));
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,258 @@
+//! The small value types that YAML files share, with their JSON Schemas.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::time::Duration;
+
+use schemars::json_schema;
+use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny, SeqAccess, Visitor};
+
+use super::{NodeId, de};
+
+/// Implements `JsonSchema` with a schema that is written out wherever the type is used.
+macro_rules! inline_schema {
+    ($type:ty $(where $($generic:ident),+)?, |$generator:pat_param| $schema:expr) => {
+        impl$(<$($generic: schemars::JsonSchema),+>)? schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
+
+            fn json_schema($generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                $schema
+            }
+        }
+    };
+}
+
+pub(crate) use inline_schema;
+
+/// A value and where it was written. Equality and hashing see the value alone.
+#[derive(Debug, Clone, Default)]
+pub struct At<T> {
+    pub node: NodeId,
+    pub value: T,
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: PartialEq> PartialEq for At<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T: Eq> Eq for At<T> {}
+
+impl<T: std::hash::Hash> std::hash::Hash for At<T> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.value.hash(state);
+    }
+}
+
+/// Reads one node as two types.
+struct Twice<A, B>(PhantomData<(A, B)>);
+
+impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Visitor<'de> for Twice<A, B> {
+    type Value = (NodeId, A, B);
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a YAML node")
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, mut access: S) -> Result<Self::Value, S::Error> {
+        match (access.next_element()?, access.next_element()?, access.next_element()?) {
+            (Some(id), Some(first), Some(second)) => Ok((NodeId(id), first, second)),
+            _ => Err(S::Error::custom("not a YAML node")),
+        }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (node, value, IgnoredAny) = deserializer.deserialize_newtype_struct(de::WITH_ID, Twice(PhantomData))?;
+        Ok(Self { node, value })
+    }
+}
+
+/// A mapping's value, with the keys that were written and their places.
+#[derive(Debug, Clone, Default)]
+pub struct Keyed<T> {
+    pub node: NodeId,
+    pub keys: Vec<At<String>>,
+    pub value: T,
+}
+
+impl<T> Keyed<T> {
+    /// The place of a key, or of the mapping where the key is absent.
+    pub fn node_of(&self, key: &str) -> NodeId {
+        self.keys.iter().find(|written| written.value == key).map_or(self.node, |written| written.node)
+    }
+}
+
+impl<T> Deref for Keyed<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let twice = Twice::<T, indexmap::IndexMap<At<String>, IgnoredAny>>(PhantomData);
+        let (node, value, keys) = deserializer.deserialize_newtype_struct(de::WITH_ID, twice)?;
+        Ok(Self { node, keys: keys.into_keys().collect(), value })
+    }
+}
+
+inline_schema!(Keyed<T> where T, |generator| generator.subschema_for::<T>());
+inline_schema!(At<T> where T, |generator| generator.subschema_for::<T>());
+
+/// A key with a short form and a long form, which is a mapping.
+#[derive(Debug, Clone)]
+pub enum Either<S, L> {
+    Short(S),
+    Long(L),
+}
+
+struct TwoForms<S, L>(PhantomData<(S, L)>);
+
+impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Visitor<'de> for TwoForms<S, L> {
+    type Value = Either<S, L>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a YAML node")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        S::deserialize(deserializer).map(Either::Short)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        L::deserialize(deserializer).map(Either::Long)
+    }
+}
+
+impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Deserialize<'de> for Either<S, L> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(de::BY_SHAPE, TwoForms(PhantomData))
+    }
+}
+
+inline_schema!(Either<S, L> where S, L, |generator| {
+    json_schema!({"anyOf": [generator.subschema_for::<S>(), generator.subschema_for::<L>()]})
+});
+
+/// A list, for which a single value may be written.
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(transparent)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+inline_schema!(List<T> where T, |generator| {
+    let item = generator.subschema_for::<T>();
+    json_schema!({"anyOf": [{"type": "array", "items": item}, item]})
+});
+
+/// A parameter's or variable's value: the text as written, and whether it may be read as a number
+/// or boolean.
+#[derive(Debug, Clone)]
+pub struct Scalar {
+    pub text: String,
+    pub typed: bool,
+}
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let forms = TwoForms::<Option<String>, String>(PhantomData);
+        Ok(match deserializer.deserialize_newtype_struct(de::BY_QUOTING, forms)? {
+            Either::Short(text) => Self { text: text.unwrap_or_default(), typed: false },
+            Either::Long(text) => Self { text, typed: true },
+        })
+    }
+}
+
+inline_schema!(Scalar, |_| json_schema!({"type": ["string", "number", "boolean", "null"]}));
+
+/// A regular expression, searched in bytes because programs print anything.
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern(pub regex::bytes::Regex);
+
+impl std::str::FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        regex::bytes::RegexBuilder::new(text).multi_line(true).crlf(true).build().map(Self).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("bad regex `{text}`: {cause}")
+        })
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+inline_schema!(Pattern, |_| json_schema!({"type": ["string", "number"]}));
+
+/// A duration: seconds, or a number with `ms`, `s`, `m` or `h`.
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Seconds(pub Duration);
+
+impl TryFrom<String> for Seconds {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_duration(&text).map(Self)
+    }
+}
+
+inline_schema!(Seconds, |_| json_schema!({"type": ["string", "number"], "pattern": "^[0-9.]+ ?(ms|s|m|min|h)?$"}));
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const YEAR: f64 = 365.0 * 86400.0;
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let scale = match unit {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3600.0,
+        _ => f64::NAN,
+    };
+    match number.trim().parse::<f64>().map(|number| number * scale) {
+        Ok(seconds) if (0.0..=YEAR).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(format!("`{text}` is not a duration; write seconds, or 250ms, 90s, 5m or 1h, up to a year")),
+    }
+}
