@@ -10,11 +10,11 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use crate::execute::{self, RETRY_AFTER, Run, Turn};
-use crate::interrupt;
 use crate::model::Memory;
 use crate::model::event::Event;
 use crate::model::result::{CaseResult, Outcome};
 use crate::select::Job;
+use crate::{host, interrupt};
 
 /// After this long the user is told what a case is waiting for.
 const MENTION_WAIT_AFTER: Duration = Duration::from_secs(10);
@@ -110,6 +110,7 @@ pub fn run(
     let mut free: BTreeSet<usize> = (0..workers).collect();
     let mut results: Vec<Option<CaseResult>> = vec![None; jobs.len()];
     let mut unfinished = jobs.len();
+    let mut statistics_logged = Instant::now();
     let mut finish = |result: CaseResult, report: &mut dyn FnMut(&Event), job: usize| {
         report(&Event::Finished(Box::new(result.clone())));
         results[job] = Some(result);
@@ -117,6 +118,10 @@ pub fn run(
 
     std::thread::scope(|scope| {
         loop {
+            if !run.site.is_local() && statistics_logged.elapsed() >= run.settings.stats_interval {
+                statistics_logged = Instant::now();
+                report(&Event::Note(host::retry_statistics(&run.hosts).to_string()));
+            }
             let winding_down = interrupt::signal().is_some();
             if unfinished == 0 || (winding_down && free.len() == workers) {
                 break;

@@ -1,14 +1,17 @@
 //! The programs that run on the hosts, all inside the one executable.
 
+mod inspect;
 mod probe;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 
 use clap::{Parser, Subcommand};
 
 use crate::agent;
 use crate::report::terminal::warn;
+
+pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 
 #[derive(Debug, Parser)]
 #[command(name = "fabrun")]
@@ -19,6 +22,12 @@ enum Builtin {
         protocol: bool,
     },
     Probe(probe::Probe),
+    /// Print the state and stacks of a process and its descendants
+    Inspect {
+        pid: i32,
+    },
+    /// Print the environment, after a marker that sets it apart from what a profile prints
+    Environment,
 }
 
 /// Runs the built-in program that the first argument names, if it names one.
@@ -27,6 +36,8 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
     let result = match Builtin::parse_from(words) {
         Builtin::Agent { protocol: true } => say(agent::protocol::VERSION),
         Builtin::Agent { protocol: false } => agent::serve(),
+        Builtin::Inspect { pid } => inspect::run(pid),
+        Builtin::Environment => print_environment(),
         Builtin::Probe(probe) => probe.run(),
     };
     Some(result.map_or_else(
@@ -39,6 +50,12 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
 }
 
 fn say(line: impl std::fmt::Display) -> io::Result<()> {
-    use io::Write;
     writeln!(io::stdout(), "{line}")
+}
+
+fn print_environment() -> io::Result<()> {
+    let entries =
+        std::env::vars_os().map(|(name, value)| [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat());
+    let all: Vec<Vec<u8>> = [Vec::new(), ENVIRONMENT_MARKER.to_vec()].into_iter().chain(entries).collect();
+    io::stdout().write_all(&all.join(&0)).and_then(|()| io::stdout().flush())
 }

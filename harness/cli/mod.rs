@@ -1,5 +1,6 @@
 //! The front ends. Each is a thin door to the same stages.
 
+mod doctor;
 mod libtest;
 mod options;
 mod prepare;
@@ -47,6 +48,8 @@ enum Command {
     List(Options),
     /// Show what would be launched, without contacting any host
     Plan(Options),
+    /// Show what each host has, and what to fix
+    Doctor(Options),
 }
 
 /// The `main` of the `fabrun` executable.
@@ -80,6 +83,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     let matches = command().get_matches_from(words);
     match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
         Command::Run(options) => with_selection(&options, |prepared| run(&options, prepared, rerun(&matches))),
+        Command::Doctor(options) => doctor::doctor(&options),
         Command::List(options) => with_selection(&options, preview::list),
         Command::Plan(options) => with_selection(&options, |prepared| preview::plan(&options, prepared)),
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
+use crate::host::transport;
 use crate::select::expr::BoolExpr;
 use crate::yaml::parse_duration;
 
@@ -85,8 +86,29 @@ pub struct HostOptions {
     /// A list such as a,b or node[01-16], or a hosts file
     #[arg(long, value_name = "LIST|FILE")]
     pub hosts: Option<String>,
+    /// How hosts are reached [default: ssh2, or openssh where the SSH configuration needs it]
+    #[arg(long)]
+    pub transport: Option<transport::Kind>,
+    /// A command prefix that reaches {{host}}, such as "kubectl exec -i {{host}} --"
+    #[arg(long, value_name = "PREFIX")]
+    pub transport_command: Option<String>,
+    /// The SSH configuration [default: ~/.ssh/config]
+    #[arg(long, value_name = "FILE")]
+    pub ssh_config: Option<PathBuf>,
+    /// Accept and record the keys of unknown hosts. A changed key is always refused
+    #[arg(long)]
+    pub accept_new_host_keys: bool,
+    /// Where on the hosts the agent is kept [default: ~/.cache, else /tmp]
+    #[arg(long, value_name = "DIR")]
+    pub agent_dir: Option<String>,
+    /// The limit for one attempt to connect, unless the SSH configuration sets one
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    pub connect_timeout: Duration,
+    /// How often a run on remote hosts logs its retry statistics
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = positive_duration)]
+    pub stats_interval: Duration,
     /// After this much silence, the runner and an agent give each other up
-    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = positive_duration)]
     pub heartbeat_timeout: Duration,
 }
 
@@ -140,6 +162,9 @@ pub struct RunOptions {
     /// The time limit of a case that sets none; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "360s", value_parser = parse_duration)]
     pub timeout: Duration,
+    /// Multiply every time limit by this
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = scale)]
+    pub timeout_scale: f64,
     /// The time between TERM and KILL
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub grace: Duration,
@@ -199,4 +224,15 @@ pub fn assignment(text: &str) -> Result<(String, String), String> {
         Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
         _ => Err("expected NAME=VALUE".to_owned()),
     }
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be over zero".to_owned())
+}
+
+fn scale(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|factor| (0.001..=1000.0).contains(factor))
+        .ok_or_else(|| "expected a number from 0.001 to 1000".to_owned())
 }

@@ -12,6 +12,7 @@ use crate::select::{self, Job, Request, Selection};
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::project::{Project, Sources};
+use crate::suite::words::Words;
 use crate::yaml::Scalar;
 
 /// The selected cases.
@@ -128,6 +129,10 @@ impl Options {
         let pairs = (0..hosts.len()).step_by(2).map(|server| (server, (server + 1) % hosts.len())).collect();
         for host in &mut hosts {
             host.binpath = host.binpath.take().or(commands.binpath.clone());
+            if let (None, Some(prefix)) = (&host.command, &self.hosts.transport_command) {
+                let filled = Words::split(prefix).and_then(|words| hosts::prefix(&words, host));
+                host.command = Some(filled.map_err(|why| InputError::at("--transport-command", why))?);
+            }
         }
         Ok(Site {
             hosts,

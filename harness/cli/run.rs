@@ -47,6 +47,8 @@ impl Options {
             notify: mailbox.notifier(),
             settings: Settings {
                 timeout: running.timeout,
+                timeout_scale: running.timeout_scale,
+                stats_interval: self.hosts.stats_interval,
                 grace: running.grace,
                 lease_timeout: running.lease_timeout,
                 strict: running.strict,
@@ -61,7 +63,19 @@ impl Options {
     }
 
     pub fn transport(&self) -> Result<Transport, InputError> {
-        Ok(Transport { heartbeat_timeout: self.hosts.heartbeat_timeout })
+        let flags = &self.hosts;
+        if let Some(path) = &flags.ssh_config {
+            crate::input::read_text(path)?;
+        }
+        Ok(Transport {
+            kind: flags.transport,
+            ssh_config: flags.ssh_config.clone(),
+            accept_new_keys: flags.accept_new_host_keys,
+            agent_dir: flags.agent_dir.clone(),
+            connect_timeout: flags.connect_timeout,
+            heartbeat_timeout: flags.heartbeat_timeout,
+            ..Transport::default()
+        })
     }
 
     fn out_directory(&self, single: bool) -> PathBuf {
@@ -118,6 +132,8 @@ impl Runner {
         });
         drop(mailbox);
         report.errors.extend(run.hosts.iter().filter_map(Host::failure));
+        report.retries =
+            Some(host::retry_statistics(&run.hosts)).filter(|it| it.total.retried > 0 || !run.site.is_local());
         host::close_all(&run.hosts);
         report.duration_s = Some(started.elapsed().as_secs_f64());
 

@@ -1,15 +1,16 @@
 //! Attempts at a case, and the outcome that they add up to.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::crew::{Crew, Limits};
 use super::lease::Wish;
 use super::pair::Pair;
 use super::requires::Needs;
+use super::tally::Tally;
 use super::{Halt, Run, file_name};
 use crate::model::event::Event;
 use crate::model::judge::{Ending, Rules, Verdict};
-use crate::model::result::{CaseResult, EarlierAttempt, Outcome};
+use crate::model::result::{CaseResult, Outcome};
 use crate::select::Job;
 use crate::suite::exclusions::Expectation;
 
@@ -29,21 +30,28 @@ pub fn run_case(run: &Run, job: &Job, turn: Turn) -> Result<CaseResult, String> 
     }
     let expectation = job.exclusion.as_ref().and_then(|exclusion| exclusion.entry.expect);
     let retries = job.case.get(|spec| spec.retries).unwrap_or(run.settings.retries);
-    let mut failures = 0;
+    let (mut failures, mut tally) = (0, Tally::new(run));
     let verdict = loop {
-        let verdict = match attempt(run, job, turn, &mut result) {
+        let verdict = match attempt(run, job, turn, &mut tally, &mut result) {
             Ok(verdict) | Err(Halt::Verdict(verdict)) => verdict,
             Err(Halt::Blocked(holder)) => return Err(holder),
             Err(Halt::Overdue(ending)) => Rules::default().process(ending),
             Err(Halt::Interrupted) => Verdict::new(Outcome::NotRun, "interrupted"),
-            Err(Halt::Lost(lost)) => Verdict::error(lost.to_string()),
+            Err(Halt::Lost(lost)) if tally.may_retry(&lost) => {
+                result.warnings.push(format!("attempted again: {lost}"));
+                result.set_aside(Outcome::Error, lost.to_string());
+                continue;
+            }
+            Err(Halt::Lost(lost)) => {
+                break Verdict::error(format!("{lost} ({} attempts)", result.earlier_attempts.len() + 1));
+            }
         };
+        tally.ended_connected();
         if verdict.outcome != Outcome::Failed || failures == retries || expectation == Some(Expectation::Fail) {
             break verdict;
         }
         failures += 1;
-        let processes = std::mem::take(&mut result.processes);
-        result.earlier_attempts.push(EarlierAttempt { outcome: verdict.outcome, reason: verdict.reason, processes });
+        result.set_aside(verdict.outcome, verdict.reason);
     };
     let Verdict { outcome, reason } = weigh_expectation(job, weigh_failures(verdict, &result));
     let attempts = Some(result.earlier_attempts.len() as u32 + 1);
@@ -76,7 +84,7 @@ fn weigh_expectation(job: &Job, verdict: Verdict) -> Verdict {
     }
 }
 
-fn attempt(run: &Run, job: &Job, turn: Turn, result: &mut CaseResult) -> Result<Verdict, Halt> {
+fn attempt(run: &Run, job: &Job, turn: Turn, tally: &mut Tally, result: &mut CaseResult) -> Result<Verdict, Halt> {
     let case = &job.case;
     let seats = run.site.seats(case, job.pair)?;
     Needs::of(run, case, &seats)?.check()?;
@@ -85,12 +93,12 @@ fn attempt(run: &Run, job: &Job, turn: Turn, result: &mut CaseResult) -> Result<
     let since = if number == 1 { turn.waiting_since } else { Instant::now() };
     let held = Wish { run, case, seats: &seats, since, may_yield: number == 1 }.acquire()?;
     let launches = run.site.launches(case, &seats, held.grants.clone())?;
+    seats.iter().for_each(|seat| tally.uses(seat.host));
     (run.notify)(Event::Started(case.id.clone()));
 
     let mut logs = run.settings.out.join("logs").join(file_name(&case.id));
     logs.extend((number > 1).then(|| format!("attempt-{number}")));
-    // As for GNU timeout, a limit of zero is no limit.
-    let limit = |limit: Duration| Some(limit).filter(|limit| !limit.is_zero());
+    let limit = |limit| run.settings.scaled(limit);
     let limits = Limits {
         timeout: limit(case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0)),
         idle: case.get(|spec| spec.idle_timeout).and_then(|idle| limit(idle.0)),
@@ -102,6 +110,11 @@ fn attempt(run: &Run, job: &Job, turn: Turn, result: &mut CaseResult) -> Result<
     *result.duration_s.get_or_insert(0.0) += crew.started.elapsed().as_secs_f64();
     result.processes = crew.records();
     result.warnings.append(&mut crew.warnings);
+    if let (Some(limit), true) = (limits.timeout, verdict.as_ref().is_ok_and(Verdict::is_pass))
+        && crew.started.elapsed() > limit.mul_f64(0.8)
+    {
+        result.warnings.push(format!("it used over 80% of its time limit of {limit:?}"));
+    }
     verdict.and_then(|verdict| stopped.map(|()| verdict))
 }
 

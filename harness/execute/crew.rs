@@ -69,7 +69,8 @@ pub struct Member {
     pub ending: Option<Ending>,
     pub exit: Option<Exit>,
     pub gone: bool,
-    log: PathBuf,
+    pub log: PathBuf,
+    pub hang: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -145,6 +146,7 @@ impl<'a> Crew<'a> {
             ending: None,
             exit: None,
             gone: false,
+            hang: None,
             log,
         });
         Ok(member)
@@ -213,6 +215,9 @@ impl<'a> Crew<'a> {
     /// still running count as having ended with `ending`.
     pub fn stop(&mut self, members: &[usize], ending: Ending) -> Result<(), Halt> {
         let grace = self.run.settings.grace;
+        if matches!(ending, Ending::TimedOut(_) | Ending::Idle(_)) {
+            super::evidence::gather(self, members);
+        }
         for &member in members {
             self.conclude(member, ending);
             self.members[member].process.stop(grace);
@@ -256,6 +261,7 @@ impl Member {
             signal: self.exit.and_then(Exit::signal_name),
             status: Some(status),
             log: Some(self.log.clone()),
+            hang: self.hang.clone(),
             output: lock(&self.tap).capture.excerpt(),
             ..self.launch.record(&run.site)
         }

@@ -3,9 +3,11 @@
 mod attempt;
 mod capture;
 mod crew;
+mod evidence;
 mod lease;
 mod pair;
 mod requires;
+mod tally;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,6 +29,9 @@ pub use lease::RETRY_AFTER;
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub timeout: Duration,
+    pub timeout_scale: f64,
+    /// How often a long run logs its retry statistics.
+    pub stats_interval: Duration,
     /// Between TERM and KILL.
     pub grace: Duration,
     pub lease_timeout: Duration,
@@ -40,6 +45,13 @@ pub struct Settings {
     pub nocapture: bool,
     /// The run's own directory.
     pub out: PathBuf,
+}
+
+impl Settings {
+    /// A time limit under `--timeout-scale`. As for GNU timeout, zero is no limit.
+    pub fn scaled(&self, limit: Duration) -> Option<Duration> {
+        Some(limit.mul_f64(self.timeout_scale)).filter(|limit| !limit.is_zero())
+    }
 }
 
 /// What all cases of a run share.

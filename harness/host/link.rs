@@ -33,6 +33,8 @@ enum Route {
 
 pub struct Link {
     pub hello: Hello,
+    /// The transport's name.
+    pub via: &'static str,
     host: String,
     writer: Mutex<Option<File>>,
     routes: Mutex<HashMap<Id, Route>>,
@@ -69,7 +71,12 @@ impl Incoming {
 
 impl Link {
     /// Waits for the agent's greeting. Either side gives up on the other after `silence_limit`.
-    pub fn open(host: &str, stream: ByteStream, silence_limit: Duration) -> Result<Arc<Self>, String> {
+    pub fn open(
+        host: &str,
+        via: &'static str,
+        stream: ByteStream,
+        silence_limit: Duration,
+    ) -> Result<Arc<Self>, String> {
         let ByteStream { reader, writer, carrier } = stream;
         let mut incoming = Incoming { reader, frames: Frames::default(), buffer: vec![0; 128 << 10], silence_limit };
         let Ok(Message::Hello(hello)) = incoming.next() else {
@@ -79,6 +86,7 @@ impl Link {
         let (keep_beating, beats) = mpsc::channel();
         let link = Arc::new(Self {
             hello,
+            via,
             host: host.to_owned(),
             writer: Mutex::new(Some(writer)),
             routes: Mutex::default(),

@@ -1,18 +1,35 @@
 //! Hosts: reaching their agents, and asking them things.
 
+mod bootstrap;
 pub mod link;
 mod query;
+mod ssh;
 mod stream;
 pub mod transport;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 
+use std::time::Duration;
+
+use crate::interrupt;
+use crate::model::result::{RetryCounts, RetryStatistics};
 use crate::plan::hosts::HostSpec;
 use crate::sys::lock;
+use indexmap::IndexMap;
 use link::{Link, Lost};
 pub use query::Answer;
-use transport::Transport;
+use transport::{Fault, Transport};
+
+/// How often a connection, or a case that lost its connection, is attempted.
+pub const ATTEMPTS: u32 = 3;
+
+/// Waits before the attempt that follows this many faults. Returns false if the run is interrupted.
+pub fn back_off(faults: u32) -> bool {
+    // The jitter keeps hosts that failed together from returning together.
+    interrupt::sleep(Duration::from_millis(250 * u64::from(faults * faults) + fastrand::u64(..100)))
+}
 
 /// Why a host could not do what was asked.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -33,18 +50,52 @@ pub struct Host {
     link: Mutex<Option<Result<Arc<Link>, HostError>>>,
     programs: Memo<Option<String>>,
     answers: Memo<Answer>,
+    pub retries: Mutex<RetryCounts>,
+    /// Cases in a row that used up their attempts on lost connections.
+    pub cases_lost: AtomicU32,
 }
 
 impl Host {
     pub fn new(spec: HostSpec, transport: Arc<Transport>) -> Self {
-        Self { spec, transport, link: Mutex::default(), programs: Memo::default(), answers: Memo::default() }
+        Self {
+            spec,
+            transport,
+            link: Mutex::default(),
+            programs: Memo::default(),
+            answers: Memo::default(),
+            retries: Mutex::default(),
+            cases_lost: AtomicU32::new(0),
+        }
     }
 
     /// The link to the host's agent, made or remade as needed.
     pub fn link(&self) -> Result<Arc<Link>, HostError> {
         let mut link = lock(&self.link);
         link.take_if(|link| link.as_ref().is_ok_and(|link| link.is_lost()));
-        link.get_or_insert_with(|| self.transport.connect(&self.spec)).clone()
+        link.get_or_insert_with(|| self.connect()).clone()
+    }
+
+    fn connect(&self) -> Result<Arc<Link>, HostError> {
+        let mut faults = 0;
+        loop {
+            lock(&self.retries).count_attempt(faults);
+            faults += 1;
+            let why = match self.transport.connect(&self.spec) {
+                Ok(link) => return Ok(link),
+                Err(_) if interrupt::signal().is_some() => return Err(HostError::Interrupted),
+                Err(Fault::Transient(_)) if faults < ATTEMPTS && back_off(faults) => continue,
+                Err(Fault::Transient(why)) => format!("{why} ({faults} attempts)"),
+                Err(Fault::Lasting(why) | Fault::BeyondLibssh2(why)) => why,
+            };
+            return Err(HostError::Failed(format!("cannot use {}: {why}", self.spec.name)));
+        }
+    }
+
+    /// Gives the host up, after it has lost the connection under case after case.
+    pub fn abandon(&self, why: &str) {
+        let previous =
+            lock(&self.link).replace(Err(HostError::Failed(format!("gave up on {}: {why}", self.spec.name))));
+        previous.into_iter().flatten().for_each(|link| link.close());
     }
 
     fn open_link(&self) -> Option<Arc<Link>> {
@@ -55,6 +106,11 @@ impl Host {
     pub fn failure(&self) -> Option<String> {
         if let Some(Err(HostError::Failed(why))) = &*lock(&self.link) { Some(why.clone()) } else { None }
     }
+}
+
+pub fn retry_statistics(hosts: &[Host]) -> RetryStatistics {
+    let hosts: IndexMap<_, _> = hosts.iter().map(|host| (host.spec.name.clone(), *lock(&host.retries))).collect();
+    RetryStatistics { total: hosts.values().fold(RetryCounts::default(), RetryCounts::plus), hosts }
 }
 
 /// Ends the agents of all hosts, side by side.

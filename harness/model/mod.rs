@@ -85,3 +85,11 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
     let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
     (0.0..1e18).contains(&bytes).then_some(bytes as u64)
 }
+
+/// Matches a pattern in which only `*` is special.
+pub fn glob_matches(glob: &str, text: &str) -> bool {
+    let Some((first, rest)) = glob.split_once('*') else { return glob == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    inner.and_then(|inner| middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))).is_some()
+}

@@ -94,6 +94,9 @@ pub struct ProcessRecord {
     /// The head and tail of its output.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+    /// Its state and stacks when it timed out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hang: Option<String>,
 }
 
 impl ProcessRecord {
@@ -175,12 +178,61 @@ pub struct CaseResult {
 }
 
 impl CaseResult {
+    /// Files the processes so far as an attempt that another will follow.
+    pub fn set_aside(&mut self, outcome: Outcome, reason: String) {
+        self.earlier_attempts.push(EarlierAttempt { outcome, reason, processes: std::mem::take(&mut self.processes) });
+    }
+
     pub fn is_bad(&self) -> bool {
         self.fails_run || self.outcome().is_bad()
     }
 
     pub fn outcome(&self) -> Outcome {
         self.outcome.unwrap_or(Outcome::NotRun)
+    }
+}
+
+/// An operation is a connection to a host, or a case's use of one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RetryCounts {
+    pub operations: u64,
+    /// Operations that needed a retry after a transport fault.
+    pub retried: u64,
+    pub attempts: u64,
+}
+
+impl RetryCounts {
+    /// Counts the attempt that follows this many faults of one operation.
+    pub fn count_attempt(&mut self, faults: u32) {
+        self.operations += u64::from(faults == 0);
+        self.retried += u64::from(faults == 1);
+        self.attempts += 1;
+    }
+
+    pub fn plus(self, other: &Self) -> Self {
+        Self {
+            operations: self.operations + other.operations,
+            retried: self.retried + other.retried,
+            attempts: self.attempts + other.attempts,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RetryStatistics {
+    pub total: RetryCounts,
+    pub hosts: IndexMap<String, RetryCounts>,
+}
+
+impl std::fmt::Display for RetryStatistics {
+    /// Of many hosts, only those with retries are shown.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let words = |it: &RetryCounts| {
+            format!("{} operations, {} retried, {} attempts", it.operations, it.retried, it.attempts)
+        };
+        write!(formatter, "transport: {}", words(&self.total))?;
+        let mut shown = self.hosts.iter().filter(|(_, counts)| self.hosts.len() <= 4 || counts.retried > 0);
+        shown.try_for_each(|(host, counts)| write!(formatter, "\n  {host}: {}", words(counts)))
     }
 }
 
@@ -195,6 +247,9 @@ pub struct RunReport {
     /// What fails the run apart from its cases, such as an unusable host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+    /// Absent from a local run in which nothing was retried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<RetryStatistics>,
     pub cases: Vec<CaseResult>,
 }
 

@@ -87,6 +87,7 @@ impl Launch {
             status: None,
             log: None,
             output: String::new(),
+            hang: None,
         }
     }
 }

@@ -46,6 +46,9 @@ pub fn describe_process(process: &ProcessRecord) -> String {
     for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
         let _ = writeln!(text, "    | {line:.500}");
     }
+    for line in process.hang.iter().flat_map(|hang| hang.lines()).take(TAIL_LINES * 2) {
+        let _ = writeln!(text, "    ! {line:.200}");
+    }
     if let Some(log) = &process.log {
         let _ = writeln!(text, "    full log: {}", log.display());
     }

@@ -132,6 +132,7 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
         .iter()
         .flat_map(|case| case.warnings.iter().map(|warning| format!("warning: {}: {warning}", case.id)));
     let mut notes: Vec<String> = warnings.chain(report.errors.iter().map(|error| format!("error: {error}"))).collect();
+    notes.extend(report.retries.as_ref().map(ToString::to_string));
     if report.cases.len() > 1 && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
         notes.push("warning: every case was skipped, so nothing was tested".to_owned());
     }

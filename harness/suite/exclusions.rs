@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::input::{self, InputError};
+use crate::model::glob_matches;
 use crate::yaml::{At, Document, List, NodeId, Pattern};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -78,13 +79,6 @@ impl Exclusion {
         (ids.is_empty() || ids.iter().any(|glob| glob_matches(glob, id)))
             && (patterns.is_empty() || patterns.iter().any(in_command))
     }
-}
-
-fn glob_matches(glob: &str, text: &str) -> bool {
-    let Some((first, rest)) = glob.split_once('*') else { return glob == text };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))).is_some()
 }
 
 pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError> {

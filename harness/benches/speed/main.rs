@@ -7,7 +7,7 @@ mod pair;
 
 use std::time::Instant;
 
-const MEASUREMENTS: &[(&str, fn())] = &[("pair", pair::local)];
+const MEASUREMENTS: &[(&str, fn())] = &[("pair", pair::local), ("ssh", pair::over_ssh), ("hosts", pair::many_hosts)];
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();

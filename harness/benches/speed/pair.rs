@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
 use crate::support::Sandbox;
+use crate::support::sshd::Sshd;
 use crate::{median_ms, numbers};
 
 const PAIRS: usize = 300;
@@ -48,4 +49,19 @@ pub fn measure(title: &str, sandbox: &Sandbox, flags: &str) {
 
 pub fn local() {
     measure("trivial pair, local", &Sandbox::new(), "");
+}
+
+pub fn over_ssh() {
+    let sandbox = Sandbox::new();
+    let _sshd = Sshd::start(&sandbox, "");
+    measure("trivial pair, SSH", &sandbox, "--ssh-config ssh_config --server a --client b --server-address 127.0.0.1");
+}
+
+pub fn many_hosts() {
+    let sandbox = Sandbox::with_test(&format!("params: {{n: {}}}, command: 'true'", numbers(16)));
+    let _sshd = Sshd::start(&sandbox, "");
+    for cache in ["empty", "filled"] {
+        let took = median_ms(1, || drop(sandbox.run("--ssh-config ssh_config --hosts n[01-32]").exits(0)));
+        println!("32 SSH hosts, agent cache {cache}: {:.2} s for the whole run", took / 1e3);
+    }
 }

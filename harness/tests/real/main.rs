@@ -5,6 +5,8 @@ mod support;
 
 mod cargo;
 mod libfabric;
+mod ssh;
+mod ssh_faults;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
@@ -19,7 +21,7 @@ macro_rules! trials {
 }
 
 fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
-    let missing = needs.iter().find(|need| support::find_program(need).is_none()).map(|need| format!("needs {need}"));
+    let missing = needs.iter().find(|need| !is_present(need)).map(|need| format!("needs {need}"));
     Trial::ignorable_test(name.trim_start_matches("real::"), move || match missing {
         Some(reason) if std::env::var_os("CI").is_some() => Err(reason.into()),
         Some(reason) => Ok(Completion::ignored_with(reason)),
@@ -31,6 +33,19 @@ fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [cargo::trials(), libfabric::trials()];
+    let trials = [cargo::trials(), libfabric::trials(), ssh::trials(), ssh_faults::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+}
+
+fn is_present(need: &str) -> bool {
+    match need {
+        "root" => nix::unistd::geteuid().is_root(),
+        "namespaces" => support::network::can_make_namespaces(),
+        // As root, sshd needs this directory, which the system's service would have made.
+        "sshd" => {
+            support::find_program(need).is_some()
+                && (!is_present("root") || std::fs::create_dir_all("/run/sshd").is_ok())
+        }
+        program => support::find_program(program).is_some(),
+    }
 }

@@ -3,6 +3,9 @@
 // Each test target uses its own part of this module.
 #![allow(dead_code)]
 
+pub mod network;
+pub mod sshd;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -101,8 +104,11 @@ impl Sandbox {
 
     /// Starts `fabrun` with a JSON report of its own.
     pub fn start(&self, arguments: &str) -> Started {
+        self.start_command(self.command(arguments))
+    }
+
+    pub fn start_command(&self, mut command: Command) -> Started {
         let report = self.path(&format!("report-{}.json", fastrand::u64(..)));
-        let mut command = self.command(arguments);
         command.arg("--json").arg(&report).stdout(Stdio::piped()).stderr(Stdio::piped());
         Started { child: Some(command.spawn().unwrap()), report }
     }

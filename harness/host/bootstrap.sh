@@ -1,0 +1,68 @@
+# Turns a remote `sh` into the agent. The runner sets the variables below, sends this text followed
+# by a call of `boot`, and then answers the lines that begin with "@fabrun".
+# shellcheck shell=sh
+: "${build:=}" "${size:=}" "${machine:=}" "${protocol:=}" "${agent_dir:=}"
+
+say() { printf '\n@fabrun %s\n' "$*"; }
+
+# Starts the agent if that executable works here and speaks our protocol.
+try() {
+  answer=$("$1" --as-fabrun agent --protocol 2>&1 </dev/null)
+  if [ "$answer" = "$protocol" ]; then
+    say start
+    exec "$1" --as-fabrun agent
+  fi
+  why="$why $1 does not serve: $(printf %s "$answer" | head -n 1);"
+}
+
+# Renamed into place only when whole, so that concurrent runs and shared homes are safe.
+receive() {
+  copy=$(mktemp "$1.XXXXXX" 2>/dev/null) || { why="$why $dir is not writable;"; return 1; }
+  chmod 700 "$copy"
+  [ -x "$copy" ] || { rm -f "$copy"; why="$why $dir is mounted noexec;"; return 1; }
+  say send
+  head -c "$size" | { cat >"$copy" || cat >/dev/null; }
+  [ "$(wc -c <"$copy")" -eq "$size" ] && mv -f "$copy" "$1" && return
+  rm -f "$copy"
+  why="$why $dir is full;"
+  return 1
+}
+
+try_in() {
+  dir=$1/fabrun-$(id -u)
+  (umask 077 && mkdir -p "$dir") 2>/dev/null
+  # shellcheck disable=SC3067 # dash, bash and BusyBox all have -O
+  if [ -L "$dir" ] || [ ! -O "$dir" ]; then
+    why="$why $dir cannot be made or is not this user's;"
+    return
+  fi
+  chmod 700 "$dir" 2>/dev/null
+  agent=$dir/agent-$build
+  # shellcheck disable=SC3067
+  if [ -O "$agent" ] && [ ! -L "$agent" ]; then
+    touch -c "$agent" 2>/dev/null
+  else
+    find "$dir" -name 'agent-*' -mtime +7 -exec rm -f {} + 2>/dev/null
+    receive "$agent" || return
+  fi
+  try "$agent"
+}
+
+boot() {
+  why=
+  if [ "$(uname -sm)" != "$machine" ]; then
+    why="the host is $(uname -sm), not $machine;"
+  elif [ -z "$build" ]; then
+    why="this executable cannot act as the agent;"
+  elif [ -n "$agent_dir" ]; then
+    try_in "$agent_dir"
+  else
+    try_in "${XDG_CACHE_HOME:-$HOME/.cache}"
+    try_in "${TMPDIR:-/tmp}"
+  fi
+  for installed in "$(command -v fabrun)" "$HOME/.cargo/bin/fabrun"; do
+    [ -x "$installed" ] && try "$installed"
+  done
+  say "fail $why"
+  exit 1
+}
