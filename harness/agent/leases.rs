@@ -70,7 +70,7 @@ impl Leases {
         let holder = &request.holder;
         let mut granted = Granted::default();
         for claim in &request.claims {
-            granted.chosen.push(self.claim(id, claim, holder)?);
+            self.claim(id, claim, holder)?;
         }
         for &port in &request.fixed_ports {
             self.lock(id, &format!("port {port}"), Mode::Exclusive, holder)?;
@@ -92,15 +92,15 @@ impl Leases {
         Ok(granted)
     }
 
-    fn claim(&mut self, id: Id, claim: &Claim, holder: &str) -> Result<usize, Reply> {
-        let (mut taken, mut refusal) = (Vec::new(), None);
-        for (position, name) in claim.names.iter().enumerate() {
+    fn claim(&mut self, id: Id, claim: &Claim, holder: &str) -> Result<(), Reply> {
+        let (mut taken, mut refusal) = (0, None);
+        for name in &claim.names {
             match self.lock(id, name, claim.mode, holder) {
-                Ok(()) => taken.push(position),
+                Ok(()) => taken += 1,
                 Err(busy) => refusal = refusal.or(Some(busy)),
             }
-            if let Some(&first) = taken.first().filter(|_| taken.len() == claim.count) {
-                return Ok(first);
+            if taken == claim.count {
+                return Ok(());
             }
         }
         Err(refusal.unwrap_or_else(|| Reply::Failed("a lease asks for more than the host has".to_owned())))

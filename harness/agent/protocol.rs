@@ -130,8 +130,6 @@ pub enum Reply {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Granted {
-    /// For each claim, the position of the first name taken.
-    pub chosen: Vec<usize>,
     pub port: u16,
     pub tmp: String,
 }

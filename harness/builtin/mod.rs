@@ -1,5 +1,7 @@
 //! The programs that run on the hosts, all inside the one executable.
 
+mod devices;
+mod gpu;
 mod inspect;
 mod probe;
 
@@ -22,6 +24,10 @@ enum Builtin {
         protocol: bool,
     },
     Probe(probe::Probe),
+    /// Print the devices of one kind, as JSON
+    Devices {
+        kind: crate::model::Memory,
+    },
     /// Print the state and stacks of a process and its descendants
     Inspect {
         pid: i32,
@@ -38,6 +44,7 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::Agent { protocol: false } => agent::serve(),
         Builtin::Inspect { pid } => inspect::run(pid),
         Builtin::Environment => print_environment(),
+        Builtin::Devices { kind } => devices::run(kind),
         Builtin::Probe(probe) => probe.run(),
     };
     Some(result.map_or_else(

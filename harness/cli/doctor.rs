@@ -9,6 +9,7 @@ use super::status;
 use crate::execute::Run;
 use crate::host::{self, HostError};
 use crate::input::InputError;
+use crate::model::Memory;
 use crate::model::exit::Exit;
 use crate::report::inert;
 use crate::schedule::Mailbox;
@@ -41,7 +42,7 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     let mut programs = vec![Programs::new(); run.hosts.len()];
     for job in jobs.iter().filter(|job| job.excluded().is_none()) {
         let remedy = job.case.get(|spec| spec.remedy.as_deref()).unwrap_or("install it, or pass --binpath");
-        for launch in run.site.preview(&job.case, &run.site.seats(&job.case, job.pair)?, 0)? {
+        for launch in run.site.preview(&job.case, &run.site.seats(&job.case, job.pair)?)? {
             let name = if job.case.test.convention.binpath_only { launch.program.rsplit('/').next() } else { None };
             for (host, known) in programs.iter_mut().enumerate() {
                 known.insert(
@@ -85,7 +86,20 @@ fn examine(
     for (remedy, names) in missing {
         findings.fix(format!("missing {}: {remedy}", names.join(", ")), is_selected);
     }
-    examine_libfabric(run, index, provider, findings)
+    examine_libfabric(run, index, provider, findings)?;
+    for kind in Memory::DEVICES {
+        match run.inventory(index, kind) {
+            Ok(inventory) => {
+                findings.lines.push(format!("  {} devices: {}", kind.name(), inventory.visible.len()));
+                findings.lines.extend((0..inventory.visible.len()).map(|device| {
+                    let record = inventory.record(kind, device, provider.unwrap_or_default(), &host.spec.nics);
+                    format!("    {record}: {}", inventory.device(device).name)
+                }));
+            }
+            Err(error) => findings.fix(error.to_string(), true),
+        }
+    }
+    Ok(())
 }
 
 fn examine_libfabric(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use crate::host::transport;
+use crate::model::Memory;
 use crate::select::expr::BoolExpr;
 use crate::yaml::parse_duration;
 
@@ -19,6 +20,8 @@ pub struct Options {
     pub hosts: HostOptions,
     #[command(flatten)]
     pub commands: CommandOptions,
+    #[command(flatten)]
+    pub devices: DeviceOptions,
     #[command(flatten)]
     pub running: RunOptions,
     #[command(flatten)]
@@ -154,6 +157,34 @@ pub struct CommandOptions {
 }
 
 #[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Devices")]
+pub struct DeviceOptions {
+    /// Which device a worker uses
+    #[arg(long, default_value = "shard")]
+    pub pin: Pin,
+    /// How many cases may use one device at once
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub device_share: u16,
+    /// How long to wait for a Neuron device that has other processes
+    #[arg(long, value_name = "DURATION", default_value = "100s", value_parser = parse_duration)]
+    pub device_wait: Duration,
+    /// Register device memory through dmabuf
+    #[arg(long)]
+    pub dmabuf: bool,
+    /// The devices that a plan takes each host to have, such as cuda=2 [default: one of each kind]
+    #[arg(long, value_name = "KIND=N", value_delimiter = ',', value_parser = device_count)]
+    pub assume_devices: Vec<(Memory, usize)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Pin {
+    /// Device (shard + worker) mod devices, waiting for it if need be
+    Shard,
+    /// That device or the next free one
+    Free,
+}
+
+#[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
     /// How many cases run at once [default: as many as there are cores for]
@@ -235,4 +266,10 @@ fn scale(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|factor| (0.001..=1000.0).contains(factor))
         .ok_or_else(|| "expected a number from 0.001 to 1000".to_owned())
+}
+
+fn device_count(text: &str) -> Result<(Memory, usize), String> {
+    let (kind, count) = assignment(text)?;
+    let kind = Memory::from_str(&kind, true).map_err(|_| "the kind is cuda, neuron or rocr")?;
+    Ok((kind, count.parse::<u8>().map_err(|error| error.to_string())?.into()))
 }

@@ -41,7 +41,7 @@ impl Prepared {
         let mut pairs = (0..self.site.pairs.len()).cycle().peekable();
         for case in &self.selection.cases {
             let job = Job::new(case.clone(), &self.exclusions, pairs.peek().copied().unwrap_or(0))?;
-            self.site.preview(case, &self.site.seats(case, job.pair)?, 0)?;
+            self.site.preview(case, &self.site.seats(case, job.pair)?)?;
             pairs.next_if(|_| job.excluded().is_none());
             jobs.push(job);
         }
@@ -87,7 +87,10 @@ impl Options {
     /// Flags such as `--oob` only set a var, which the conventions in `fixtures/` act on.
     fn vars(&self) -> Vec<(String, Scalar)> {
         let commands = &self.commands;
-        let switches = [("oob", commands.oob)].into_iter().filter(|(_, on)| *on).map(|(name, _)| (name, "true"));
+        let switches = [("oob", commands.oob), ("dmabuf", self.devices.dmabuf)]
+            .into_iter()
+            .filter(|(_, on)| *on)
+            .map(|(name, _)| (name, "true"));
         let values =
             [("pin_core", &commands.pin_core)].into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)));
         let set = commands.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -144,6 +147,8 @@ impl Options {
             client_address: commands.client_address.clone(),
             good_address: commands.good_address.clone(),
             wrapper: words("--wrapper", &commands.wrapper)?,
+            assumed_devices: self.devices.assume_devices.clone(),
+            shard_index: self.request()?.shard.index,
         })
     }
 

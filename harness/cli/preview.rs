@@ -6,6 +6,7 @@ use super::options::Options;
 use super::prepare::Prepared;
 use super::status;
 use crate::input::InputError;
+use crate::model::Memory;
 use crate::model::result::{CaseResult, FORMAT_VERSION, RunReport};
 use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
@@ -27,14 +28,19 @@ pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
 pub fn list(prepared: &Prepared) -> Result<u8, InputError> {
     // One case of each test shows whether its commands can be filled in.
     for cases in prepared.selection.cases.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.test, &b.test)) {
-        prepared.site.preview(&cases[0], &prepared.site.seats(&cases[0], 0)?, 0)?;
+        prepared.site.preview(&cases[0], &prepared.site.seats(&cases[0], 0)?)?;
     }
     Ok(print_lines(prepared.selection.cases.iter().map(|case| &case.id)))
 }
 
 pub fn planned(prepared: &Prepared, job: &Job) -> Result<CaseResult, InputError> {
     let site = &prepared.site;
-    let launches = site.preview(&job.case, &site.seats(&job.case, job.pair)?, 0)?;
+    let seats = site.seats(&job.case, job.pair)?;
+    if let Some(seat) = seats.iter().find(|seat| seat.memory != Memory::Host && site.assumed_count(seat.memory) == 0) {
+        let reason = job.excluded().unwrap_or_else(|| format!("no {} device", seat.memory.name()));
+        return Ok(CaseResult { reason, ..job.blank_result() });
+    }
+    let launches = site.preview(&job.case, &seats)?;
     Ok(CaseResult { processes: launches.iter().map(|launch| launch.record(site)).collect(), ..job.blank_result() })
 }
 

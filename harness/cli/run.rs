@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::options::Options;
+use super::options::{Options, Pin};
 use super::prepare::Prepared;
 use super::status;
 use crate::execute::{self, Run, Settings};
@@ -39,6 +39,8 @@ impl Options {
     pub fn context(&self, prepared: &Prepared, mailbox: &Mailbox, single: bool) -> Result<Run, InputError> {
         let running = &self.running;
         let transport = Arc::new(self.transport()?);
+        let slot =
+            std::env::var("NEXTEST_TEST_GLOBAL_SLOT").ok().and_then(|slot| slot.parse::<u16>().ok()).map(usize::from);
         let names_cases = !prepared.request.filters.is_empty() && !single;
         Ok(Run {
             site: prepared.site.clone(),
@@ -54,6 +56,10 @@ impl Options {
                 strict: running.strict,
                 unanimous_skip: running.unanimous_skip,
                 retries: running.retries,
+                first_device: prepared.request.shard.index + slot.unwrap_or(0),
+                pin_free: self.devices.pin == Pin::Free,
+                device_share: self.devices.device_share.into(),
+                device_wait: self.devices.device_wait,
                 workers: running.jobs.map(usize::from),
                 user_selected: !prepared.request.is_default() || names_cases,
                 nocapture: running.nocapture && !single,

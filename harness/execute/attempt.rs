@@ -91,7 +91,8 @@ fn attempt(run: &Run, job: &Job, turn: Turn, tally: &mut Tally, result: &mut Cas
 
     let number = result.earlier_attempts.len() + 1;
     let since = if number == 1 { turn.waiting_since } else { Instant::now() };
-    let held = Wish { run, case, seats: &seats, since, may_yield: number == 1 }.acquire()?;
+    let held = Wish { run, case, seats: &seats, worker: turn.worker, since, may_yield: number == 1 }.acquire()?;
+    super::devices::wait_until_unused(run, &seats, &held.grants)?;
     let launches = run.site.launches(case, &seats, held.grants.clone())?;
     seats.iter().for_each(|seat| tally.uses(seat.host));
     (run.notify)(Event::Started(case.id.clone()));
@@ -110,6 +111,14 @@ fn attempt(run: &Run, job: &Job, turn: Turn, tally: &mut Tally, result: &mut Cas
     *result.duration_s.get_or_insert(0.0) += crew.started.elapsed().as_secs_f64();
     result.processes = crew.records();
     result.warnings.append(&mut crew.warnings);
+    // fabtests reports a device that fails to start as ENODATA, like a feature that is missing.
+    if let Some(device) = result.processes.iter().find_map(|process| process.device.as_ref())
+        && verdict.as_ref().is_ok_and(|verdict| *verdict == Verdict::skip("ENODATA"))
+    {
+        result
+            .warnings
+            .push(format!("skipped with ENODATA although {device} is present; the device may have failed to start"));
+    }
     if let (Some(limit), true) = (limits.timeout, verdict.as_ref().is_ok_and(Verdict::is_pass))
         && crew.started.elapsed() > limit.mul_f64(0.8)
     {

@@ -1,6 +1,6 @@
 //! Takes all of a case's leases, or none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use super::{Halt, Run};
 use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
 use crate::host::link::{Lease, Link};
 use crate::interrupt;
+use crate::model::Memory;
 use crate::plan::Case;
 use crate::plan::launch::{Grant, Seat};
 
@@ -37,6 +38,7 @@ pub struct Wish<'a> {
     pub run: &'a Run,
     pub case: &'a Case,
     pub seats: &'a [Seat],
+    pub worker: usize,
     /// When the case began to wait.
     pub since: Instant,
     /// Whether a refusal goes back to the scheduler, which can run another case meanwhile.
@@ -89,14 +91,15 @@ impl Wish<'_> {
             hosts.dedup();
             for host in hosts {
                 let mut request = LeaseRequest { tmp: self.case.uses_tmp(), ..self.request() };
-                if host == machine.host {
-                    request.claims = self.claims(machine, exclusive);
-                }
                 if host == self.seats[0].host {
                     request.free_port = true;
                     request.fixed_ports = self.case.fixed_ports();
                 }
-                let (lease, granted) = self.take(host, &self.run.hosts[host].link()?, request)?;
+                let (lease, granted) = if host == machine.host {
+                    self.take_machine(machine, exclusive, &request, &mut grants)?
+                } else {
+                    self.take(host, &self.run.hosts[host].link()?, request)?
+                };
                 leases.push(lease);
                 port = port.max(granted.port);
                 for &seat in machine.seats.iter().filter(|&&seat| self.seats[seat].host == host) {
@@ -106,6 +109,40 @@ impl Wish<'_> {
         }
         grants.iter_mut().for_each(|grant| grant.port = port);
         Ok(Held { grants, _leases: leases })
+    }
+
+    /// Takes a machine's locks and devices. Under `--pin free` it tries one device after another.
+    fn take_machine(
+        &self,
+        machine: &Machine,
+        exclusive: bool,
+        request: &LeaseRequest,
+        grants: &mut [Grant],
+    ) -> Result<(Lease, Granted), Halt> {
+        let settings = &self.run.settings;
+        let mut users = Vec::new();
+        for (position, seat) in machine.seats.iter().map(|&position| (position, &self.seats[position])) {
+            if seat.memory != Memory::Host {
+                users.push((position, seat, self.run.inventory(seat.host, seat.memory)?));
+            }
+        }
+        let most = users.iter().map(|(.., inventory)| inventory.visible.len()).max().filter(|_| settings.pin_free);
+        let mut step = 0;
+        loop {
+            let mut names = BTreeSet::new();
+            for (position, seat, inventory) in &users {
+                let index = seat.device.unwrap_or(settings.first_device + self.worker + step) % inventory.visible.len();
+                grants[*position].pin(&self.run.site, self.case, seat, inventory, index);
+                names.insert(inventory.lease_name(seat.memory, index));
+            }
+            let mut claims = self.claims(machine, exclusive);
+            claims.extend(names.into_iter().flat_map(|name| device_claims(name, settings.device_share)));
+            step += 1;
+            match self.take(machine.host, &machine.link, LeaseRequest { claims, ..request.clone() }) {
+                Err(Halt::Blocked(_)) if step < most.unwrap_or(1) => {}
+                done => return done,
+            }
+        }
     }
 
     fn claims(&self, machine: &Machine, exclusive: bool) -> Vec<Claim> {
@@ -130,4 +167,17 @@ impl Wish<'_> {
             (_, Reply::Found(_)) => Err(Halt::error(format!("{name} gave the wrong reply to a lease"))),
         }
     }
+}
+
+/// A run that shares devices still keeps off one that another run holds alone.
+fn device_claims(name: String, share: usize) -> Vec<Claim> {
+    if share == 1 {
+        return vec![Claim::one(name, Mode::Exclusive)];
+    }
+    let shares = Claim {
+        names: (1..=share).map(|number| format!("share {number} of {name}")).collect(),
+        count: 1,
+        mode: Mode::Exclusive,
+    };
+    vec![Claim::one(name, Mode::Shared), shares]
 }

@@ -3,6 +3,7 @@
 mod attempt;
 mod capture;
 mod crew;
+mod devices;
 mod evidence;
 mod lease;
 mod pair;
@@ -38,6 +39,14 @@ pub struct Settings {
     pub strict: bool,
     pub unanimous_skip: bool,
     pub retries: u32,
+    /// The shard's index, plus the slot that nextest gave this process.
+    pub first_device: usize,
+    /// Take the next free device where the worker's own is leased.
+    pub pin_free: bool,
+    /// How many cases may use one device at once.
+    pub device_share: usize,
+    /// How long a Neuron device may have other processes.
+    pub device_wait: Duration,
     /// Without a number, busy cases are held to the hosts' cores.
     pub workers: Option<usize>,
     /// A missing program is then an error and not a skip.

@@ -22,7 +22,7 @@ pub struct Needs<'a> {
 
 impl<'a> Needs<'a> {
     pub fn of(run: &'a Run, case: &'a Case, seats: &[Seat]) -> Result<Self, Halt> {
-        let mut launches = run.site.preview(case, seats, 0)?;
+        let mut launches = run.site.preview(case, seats)?;
         launches.dedup_by_key(|launch| (launch.seat.role, launch.seat.host));
         let mut requirements = Vec::new();
         for seat in launches.iter().map(|launch| launch.seat) {
@@ -45,6 +45,7 @@ impl<'a> Needs<'a> {
     /// A requirement guards the test's own programs, so it is asked first. The provider comes
     /// last: asking for it needs libfabric, whose absence must not look like a missing provider.
     pub fn check(&self) -> Result<(), Halt> {
+        self.devices()?;
         self.each(Self::program)?;
         self.each(Self::command)?;
         self.each(Self::expression)?;
@@ -52,8 +53,13 @@ impl<'a> Needs<'a> {
         self.each(Self::provider)
     }
 
-    /// The part of `check` that runs nothing.
+    fn devices(&self) -> Result<(), Halt> {
+        super::devices::require(self.run, self.launches.iter().map(|launch| launch.seat))
+    }
+
+    /// The part of `check` that runs none of the suite's commands.
     pub fn check_installed(&self) -> Result<(), Halt> {
+        self.devices()?;
         self.each(Self::program)?;
         self.own_programs()
     }

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::interrupt;
+use crate::model::devices::Inventory;
 use crate::model::result::{RetryCounts, RetryStatistics};
 use crate::plan::hosts::HostSpec;
 use crate::sys::lock;
@@ -50,6 +51,7 @@ pub struct Host {
     link: Mutex<Option<Result<Arc<Link>, HostError>>>,
     programs: Memo<Option<String>>,
     answers: Memo<Answer>,
+    pub inventories: Memo<Arc<Inventory>>,
     pub retries: Mutex<RetryCounts>,
     /// Cases in a row that used up their attempts on lost connections.
     pub cases_lost: AtomicU32,
@@ -63,6 +65,7 @@ impl Host {
             link: Mutex::default(),
             programs: Memo::default(),
             answers: Memo::default(),
+            inventories: Memo::default(),
             retries: Mutex::default(),
             cases_lost: AtomicU32::new(0),
         }

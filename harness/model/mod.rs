@@ -1,5 +1,6 @@
 //! The vocabulary that every stage shares. Nothing here does input or output.
 
+pub mod devices;
 pub mod event;
 pub mod exit;
 pub mod judge;
@@ -39,7 +40,9 @@ impl Role {
 }
 
 /// Where a process keeps its buffers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
     Host,

@@ -6,6 +6,7 @@ use minijinja::Value;
 use super::Case;
 use super::hosts::HostSpec;
 use crate::input::InputError;
+use crate::model::devices::Inventory;
 use crate::model::result::{DeviceRecord, ProcessRecord};
 use crate::model::{Memory, Role, masked};
 use crate::suite::spec::{Kind, Layer, Spec};
@@ -27,6 +28,8 @@ pub struct Site {
     pub good_address: Option<String>,
     /// A command that every test program is run under.
     pub wrapper: Vec<String>,
+    pub assumed_devices: Vec<(Memory, usize)>,
+    pub shard_index: usize,
 }
 
 /// One process's place in its case.
@@ -37,6 +40,8 @@ pub struct Seat {
     pub rank: Option<usize>,
     pub host: usize,
     pub memory: Memory,
+    /// Set where the device is not the worker's own.
+    pub device: Option<usize>,
 }
 
 impl Seat {
@@ -53,6 +58,13 @@ pub struct Grant {
     pub device: Option<DeviceRecord>,
     /// Variables that pin the process to its device.
     pub env: Vec<(String, String)>,
+}
+
+impl Grant {
+    pub fn pin(&mut self, site: &Site, case: &Case, seat: &Seat, inventory: &Inventory, index: usize) {
+        self.device = Some(inventory.record(seat.memory, index, &case.provider(), &site.hosts[seat.host].nics));
+        self.env = inventory.pinning_env(seat.memory, index, seat.role);
+    }
 }
 
 /// A process, ready to start.
@@ -100,7 +112,7 @@ impl Site {
     /// The processes of a case on one of the pairs, server first.
     pub fn seats(&self, case: &Case, pair: usize) -> Result<Vec<Seat>, InputError> {
         let (server, client) = self.pairs[pair];
-        let seat = |role, rank, host| Seat { role, rank, host, memory: case.memory(role) };
+        let seat = |role, rank, host| Seat { role, rank, host, memory: case.memory(role), device: None };
         Ok(match case.test.kind {
             Kind::Unit => vec![seat(Role::Host, None, server)],
             Kind::ClientServer => vec![seat(Role::Server, None, server), seat(Role::Client, None, client)],
@@ -122,19 +134,28 @@ impl Site {
     }
 
     /// The launches with stand-ins for what only a host can grant.
-    pub fn preview(&self, case: &Case, seats: &[Seat], device: usize) -> Result<Vec<Launch>, InputError> {
-        let grant = |seat: &Seat| Grant {
-            port: 20000,
-            tmp: "/tmp/fabrun-case".to_owned(),
-            device: (seat.memory != Memory::Host).then(|| DeviceRecord {
-                kind: seat.memory.name().to_owned(),
-                index: device,
-                uuid: None,
-                nic: Some(self.hosts[seat.host].nics.get(device).map_or("NIC", String::as_str).to_owned()),
-            }),
-            env: Vec::new(),
+    pub fn preview(&self, case: &Case, seats: &[Seat]) -> Result<Vec<Launch>, InputError> {
+        let grant = |seat: &Seat| {
+            let mut grant = Grant { port: 20000, tmp: "/tmp/fabrun-case".to_owned(), ..Grant::default() };
+            if seat.memory != Memory::Host {
+                let count = self.assumed_count(seat.memory).max(1);
+                grant.pin(
+                    self,
+                    case,
+                    seat,
+                    &Inventory::assumed(count),
+                    seat.device.unwrap_or(self.shard_index) % count,
+                );
+            }
+            grant
         };
         self.launches(case, seats, seats.iter().map(grant).collect())
+    }
+
+    /// How many devices a plan takes each host to have: one of each kind, unless it was told.
+    pub fn assumed_count(&self, kind: Memory) -> usize {
+        let given = self.assumed_devices.iter().rfind(|(given, _)| *given == kind);
+        given.map_or(usize::from(self.assumed_devices.is_empty()), |(_, count)| *count)
     }
 
     /// A program's name as it is looked up on a host.

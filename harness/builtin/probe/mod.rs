@@ -5,6 +5,7 @@ pub mod channel;
 use std::io;
 use std::time::Instant;
 
+use super::gpu::{self, DeviceBuffer};
 use super::say;
 use channel::{Channel, MAX_DATAGRAM, Transport};
 
@@ -39,6 +40,9 @@ pub struct Probe {
     /// How often the whole table is measured
     #[arg(long, default_value = "1")]
     cycles: u32,
+    /// Keep this side's buffers in the memory of this CUDA device
+    #[arg(long, value_name = "DEVICE")]
+    cuda: Option<usize>,
     /// Decides the messages' bytes
     #[arg(long, default_value = "1")]
     seed: u64,
@@ -61,6 +65,8 @@ struct Peer {
     channel: Channel,
     block: Vec<u8>,
     inbox: Vec<u8>,
+    /// The block and the inbox in device memory. Sockets cannot reach that, so `inbox` stages the copies.
+    on_device: Option<(DeviceBuffer, DeviceBuffer)>,
     /// Messages so far, in both directions.
     sequence: usize,
 }
@@ -68,14 +74,24 @@ struct Peer {
 impl Peer {
     fn pass(&mut self, size: usize, is_sender: bool) -> io::Result<()> {
         self.sequence += 1;
-        let message = &self.block[self.sequence * 61 % OFFSETS..][..size];
-        if is_sender {
-            return self.channel.send(message);
+        let offset = self.sequence * 61 % OFFSETS;
+        let (message, inbox) = (&self.block[offset..][..size], &mut self.inbox[..size]);
+        match (&mut self.on_device, is_sender) {
+            (None, true) => return self.channel.send(message),
+            (Some((block, _)), true) => {
+                return block.read(offset..offset + size, inbox).and_then(|()| self.channel.send(inbox));
+            }
+            (None, false) => self.channel.receive(inbox)?,
+            (Some((_, device_inbox)), false) => {
+                self.channel.receive(inbox)?;
+                device_inbox.write(inbox)?;
+                // So that a copy back that does nothing cannot pass.
+                inbox.fill(!message[0]);
+                device_inbox.read(0..size, inbox)?;
+            }
         }
-        let inbox = &mut self.inbox[..size];
-        self.channel.receive(inbox)?;
         if inbox == message {
-            return Ok(());
+            return if is_sender { self.channel.send(inbox) } else { Ok(()) };
         }
         let at = inbox.iter().zip(message).take_while(|(got, sent)| got == sent).count();
         Err(io::Error::other(format!("wrong data at byte {at} of message {} ({size} bytes)", self.sequence)))
@@ -90,9 +106,13 @@ impl Probe {
         }
         let mut block = vec![0; largest + OFFSETS];
         fastrand::Rng::with_seed(self.seed).fill(&mut block);
+        let on_device = match self.cuda.map(gpu::open).transpose()? {
+            Some(stream) => Some((DeviceBuffer::new(&stream, &block)?, DeviceBuffer::new(&stream, &vec![0; largest])?)),
+            None => None,
+        };
         let open = if self.listen { Channel::accept } else { Channel::connect };
         let channel = open(self.transport, &self.address, self.port)?;
-        let mut peer = Peer { channel, block, inbox: vec![0; largest], sequence: 0 };
+        let mut peer = Peer { channel, block, inbox: vec![0; largest], on_device, sequence: 0 };
 
         say(format!("{:>10} {:>8} {:>12} {:>12}", "bytes", "iters", "usec/xfer", "MB/sec"))?;
         let sizes =

@@ -4,6 +4,7 @@
 mod support;
 
 mod cleanup;
+mod devices;
 mod leases;
 mod outcomes;
 mod reports;

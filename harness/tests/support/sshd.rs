@@ -1,6 +1,6 @@
 //! A real sshd with keys of its own. Every host name in the sandbox's `ssh_config` leads to it.
 
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use super::{Sandbox, eventually, find_program, succeed};
 
@@ -52,7 +52,7 @@ impl Sshd {
             "-f",
             &format!("{root}/sshd_config.{port}"),
         ]);
-        let daemon = prefix.current_dir("/").spawn().unwrap();
+        let daemon = prefix.current_dir("/").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         eventually("sshd listens", || sandbox.path(&format!("sshd.{port}.pid")).exists());
 
         let key = sandbox.read("host_key.pub");
@@ -68,13 +68,18 @@ impl Sshd {
 
     /// The processes that serve its connections.
     pub fn connections(&self) -> Vec<nix::unistd::Pid> {
-        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.daemon.id())).unwrap();
+        let children =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.daemon.id())).unwrap_or_default();
         children.split_whitespace().map(|pid| nix::unistd::Pid::from_raw(pid.parse().unwrap())).collect()
     }
 }
 
 impl Drop for Sshd {
     fn drop(&mut self) {
+        // A connection that a test has cut off would otherwise wait for its peer for hours.
+        self.connections()
+            .into_iter()
+            .for_each(|pid| _ = nix::sys::signal::kill(pid, nix::sys::signal::Signal::SIGKILL));
         let _ = (self.daemon.kill(), self.daemon.wait());
     }
 }

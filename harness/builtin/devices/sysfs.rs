@@ -1,0 +1,54 @@
+//! The PCI tree and the RDMA NICs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::model::devices::{Nic, PciPlace};
+
+/// A path below sysfs, which a container may have mounted elsewhere.
+pub fn path(below: &str) -> PathBuf {
+    std::env::var_os("FABRUN_SYSFS").map_or("/sys".into(), PathBuf::from).join(below)
+}
+
+pub fn entries(below: &str) -> Vec<PathBuf> {
+    fs::read_dir(path(below)).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+pub fn read(path: PathBuf) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+}
+
+/// Vendors write a bus id with no domain, or with eight digits of it, and in either case.
+pub fn place_of(bus_id: &str) -> PciPlace {
+    let bus_id = bus_id.trim().to_lowercase();
+    let (domain, rest) = bus_id.split_once(':').filter(|(_, rest)| rest.contains(':')).unwrap_or(("0", &bus_id));
+    place_at(&path(&format!("bus/pci/devices/{:04x}:{rest}", u32::from_str_radix(domain, 16).unwrap_or(0))))
+}
+
+fn place_at(link: &Path) -> PciPlace {
+    let real = fs::canonicalize(link).unwrap_or_default();
+    let steps = real.iter().map(|step| step.to_string_lossy().into_owned());
+    PciPlace {
+        path: steps.filter(|step| step.contains(':')).collect(),
+        numa_node: read(link.join("numa_node")).parse().ok(),
+    }
+}
+
+pub fn nics() -> Vec<Nic> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let nic = |entry: &PathBuf| Nic {
+        name: name(entry),
+        driver: name(&fs::read_link(entry.join("device/driver")).unwrap_or_default()),
+        place: place_at(&entry.join("device")),
+    };
+    let mut nics: Vec<Nic> = entries("class/infiniband").iter().map(nic).collect();
+    nics.sort_by_key(|nic| (nic.place.path.last().cloned(), nic.name.clone()));
+    nics
+}
+
+/// Whether the bus holds a display or compute controller of this vendor.
+pub fn has_gpu_of(vendor: &str) -> bool {
+    entries("bus/pci/devices")
+        .iter()
+        .any(|it| read(it.join("vendor")) == vendor && read(it.join("class")).starts_with("0x03"))
+}

@@ -1,0 +1,174 @@
+//! Devices, the NICs nearest to them, and the variables that pin a process to one.
+
+use serde::{Deserialize, Serialize};
+
+use super::result::DeviceRecord;
+use super::{Memory, Role};
+
+/// One kind of device on one host, as `fabrun devices` prints it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Inventory {
+    /// Every physical device, in the vendor's order.
+    pub devices: Vec<Device>,
+    /// The positions in `devices` of those that the environment leaves visible.
+    pub visible: Vec<usize>,
+    pub nics: Vec<Nic>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    pub uuid: Option<String>,
+    pub place: PciPlace,
+    /// A Neuron device's core ids.
+    pub cores: Vec<usize>,
+    /// Whether a Neuron device has processes.
+    pub in_use: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Nic {
+    pub name: String,
+    pub driver: String,
+    pub place: PciPlace,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PciPlace {
+    /// The root complex, the bridges and the device. Empty if unknown.
+    pub path: Vec<String>,
+    pub numa_node: Option<u32>,
+}
+
+impl PciPlace {
+    /// Greater is nearer: the bridges in common, then being on one NUMA node.
+    fn nearness(&self, other: &Self) -> (usize, bool) {
+        let shared = self.path.iter().zip(&other.path).take_while(|(own, other)| own == other).count();
+        (shared, self.numa_node.is_some() && self.numa_node == other.numa_node)
+    }
+}
+
+impl Inventory {
+    /// What `plan` takes a host to have.
+    pub fn assumed(count: usize) -> Self {
+        let device = |index| Device { cores: vec![index * 2, index * 2 + 1], ..Device::default() };
+        let nic = Nic { name: "NIC".to_owned(), ..Nic::default() };
+        Self { devices: (0..count).map(device).collect(), visible: (0..count).collect(), nics: vec![nic] }
+    }
+
+    /// The visible device with this number.
+    pub fn device(&self, index: usize) -> &Device {
+        &self.devices[self.visible[index]]
+    }
+
+    /// The same for every run on the machine, whatever each of them leaves visible.
+    pub fn lease_name(&self, kind: Memory, index: usize) -> String {
+        format!("{} device {}", kind.name(), self.visible[index])
+    }
+
+    /// Devices with the same nearest NICs share them out evenly. Where the provider has a driver of
+    /// its own name, only that driver's NICs count.
+    pub fn nearest_nic(&self, physical: usize, provider: &str) -> Option<&str> {
+        let has_own_driver = self.nics.iter().any(|nic| nic.driver == provider);
+        let nics: Vec<&Nic> = self.nics.iter().filter(|nic| !has_own_driver || nic.driver == provider).collect();
+        let nearest = |device: &Device| -> Vec<&str> {
+            let best = nics.iter().map(|nic| device.place.nearness(&nic.place)).max();
+            nics.iter()
+                .filter(|nic| Some(device.place.nearness(&nic.place)) == best)
+                .map(|nic| nic.name.as_str())
+                .collect()
+        };
+        let own = nearest(&self.devices[physical]);
+        let sharers: Vec<usize> =
+            (0..self.devices.len()).filter(|&other| nearest(&self.devices[other]) == own).collect();
+        own.get(sharers.iter().position(|&sharer| sharer == physical)? * own.len() / sharers.len()).copied()
+    }
+
+    /// `nics` is the hosts file's choice for each physical device, if it makes one.
+    pub fn record(&self, kind: Memory, index: usize, provider: &str, nics: &[String]) -> DeviceRecord {
+        let physical = self.visible[index];
+        let chosen = nics.get(physical % nics.len().max(1)).map(String::as_str);
+        let nic = chosen.or_else(|| self.nearest_nic(physical, provider)).map(str::to_owned);
+        DeviceRecord { kind: kind.name().to_owned(), index, uuid: self.device(index).uuid.clone(), nic }
+    }
+
+    pub fn pinning_env(&self, kind: Memory, index: usize, role: Role) -> Vec<(String, String)> {
+        let cores = &self.device(index).cores;
+        let (name, value) = match kind {
+            Memory::Host => return Vec::new(),
+            // CUDA otherwise numbers the fastest GPU first, and so disagrees with NVML.
+            Memory::Cuda => ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
+            // A core has one owner, so the two sides of a pair cannot share one.
+            Memory::Neuron => {
+                let core = cores.get(usize::from(role == Role::Client)).or(cores.first());
+                ("NEURON_RT_VISIBLE_CORES", core.map(usize::to_string).unwrap_or_default())
+            }
+            // Ranks pick among all visible devices by themselves.
+            Memory::Rocr if role == Role::Rank => return Vec::new(),
+            Memory::Rocr => ("ROCR_VISIBLE_DEVICES", self.visible[index].to_string()),
+        };
+        vec![(name.to_owned(), value)]
+    }
+}
+
+/// Applies `CUDA_VISIBLE_DEVICES` or its like: indices or UUID prefixes, up to the first invalid one.
+pub fn visible(devices: &[Device], list: Option<&str>) -> Vec<usize> {
+    let Some(list) = list else { return (0..devices.len()).collect() };
+    let mut found = Vec::new();
+    for entry in list.split(',').map(str::trim) {
+        let by_uuid = |position: &usize| {
+            entry.starts_with("GPU-") && devices[*position].uuid.as_ref().is_some_and(|uuid| uuid.starts_with(entry))
+        };
+        match (0..devices.len())
+            .filter(|position| entry.parse() == Ok(*position) || by_uuid(position))
+            .collect::<Vec<_>>()[..]
+        {
+            [position] if !found.contains(&position) => found.push(position),
+            _ => break,
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    fn place(path: &str) -> PciPlace {
+        PciPlace { path: path.chars().map(String::from).collect(), numa_node: None }
+    }
+
+    #[rstest]
+    #[case(&["ra", "ra", "rb", "rb"], &["rb", "ra"], "1 1 0 0")]
+    #[case(&["r", "r", "r", "r"], &["r", "r"], "0 0 1 1")]
+    #[case(&["ra", "rb"], &["ra", "ra", "rb", "rb"], "0 2")]
+    #[case(&["ra", "x", "x"], &["ra", "rb"], "0 0 1")]
+    #[case(&["", "", ""], &["ra", "rb"], "0 0 1")]
+    fn nics_are_near_and_evenly_used(#[case] devices: &[&str], #[case] nics: &[&str], #[case] expected: &str) {
+        let inventory = Inventory {
+            devices: devices.iter().map(|path| Device { place: place(path), ..Device::default() }).collect(),
+            nics: (0..)
+                .zip(nics)
+                .map(|(n, path)| Nic { name: format!("{n}"), place: place(path), ..Nic::default() })
+                .collect(),
+            visible: Vec::new(),
+        };
+        let chosen: Vec<&str> =
+            (0..devices.len()).map(|device| inventory.nearest_nic(device, "efa").unwrap()).collect();
+        assert_eq!(chosen.join(" "), expected);
+    }
+
+    #[rstest]
+    #[case("", &[])]
+    #[case("2, 0", &[2, 0])]
+    #[case("1,-1,2", &[1])]
+    #[case("GPU-2,GPU-", &[2])]
+    #[case("MIG-1", &[])]
+    fn visibility_follows_cuda(#[case] list: &str, #[case] expected: &[usize]) {
+        let devices: Vec<Device> =
+            (0..3).map(|n| Device { uuid: Some(format!("GPU-{n}abc")), ..Device::default() }).collect();
+        assert_eq!(visible(&devices, Some(list)), expected);
+    }
+}

@@ -1,0 +1,70 @@
+//! Stand-ins for hardware.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use super::{REPOSITORY, Sandbox, succeed};
+
+// Built below as libraries of their own. Naming them here puts them under rustfmt and clippy.
+#[cfg(clippy)]
+#[path = "stand_ins/cuda.rs"]
+mod cuda;
+#[cfg(clippy)]
+#[path = "stand_ins/nvml.rs"]
+mod nvml;
+
+static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-ins");
+    std::fs::create_dir_all(&directory).unwrap();
+    let scratch = tempfile::tempdir_in(&directory).unwrap();
+    for (source, library) in [("nvml", "libnvidia-ml.so.1"), ("cuda", "libcuda.so")] {
+        let source = format!("{REPOSITORY}/harness/tests/support/stand_ins/{source}.rs");
+        let built = scratch.path().join(library);
+        succeed(
+            std::process::Command::new("rustc")
+                .args(["--edition=2024", "--crate-type=cdylib", &source, "-o"])
+                .arg(&built),
+        );
+        std::fs::rename(built, directory.join(library)).unwrap();
+    }
+    directory
+});
+
+impl Sandbox {
+    /// Gives the sandbox NVML, a CUDA driver and an empty sysfs.
+    pub fn with_nvml(&mut self, gpus: usize) {
+        self.set("LD_LIBRARY_PATH", LIBRARIES.display());
+        self.set("STAND_IN_GPUS", gpus);
+        self.set("FABRUN_SYSFS", self.path("sys").display());
+    }
+
+    /// Hides the machine's own NVML, if it has one, behind a file that cannot be loaded.
+    pub fn without_nvml(&mut self) {
+        self.write("lib/libnvidia-ml.so.1", "not a library");
+        self.set("LD_LIBRARY_PATH", self.path("lib").display());
+        self.set("FABRUN_SYSFS", self.path("sys").display());
+    }
+
+    /// Adds a PCI device, such as `pci0000:00/0000:00:01.0/0000:a0:00.0`, to the sandbox's sysfs.
+    pub fn pci_device(&self, path: &str, nic: Option<&str>) {
+        let device = self.path(&format!("sys/devices/{path}"));
+        let by_address = format!("sys/bus/pci/devices/{}", path.rsplit('/').next().unwrap());
+        std::fs::create_dir_all(&device).unwrap();
+        for link in
+            [Some(by_address), nic.map(|name| format!("sys/class/infiniband/{name}/device"))].into_iter().flatten()
+        {
+            std::fs::create_dir_all(self.path(&link).parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(&device, self.path(&link)).unwrap();
+        }
+    }
+
+    /// The device that the launched process saw in each of eight shards, all run at once.
+    pub fn devices_of_eight_shards(&self, flags: &str) -> String {
+        self.write(
+            "suites/s.yaml",
+            "tests: {name: t, params: {n: [1, 2, 3, 4, 5, 6, 7, 8]}, memory: cuda, command: 'echo {{device}}'}",
+        );
+        let runs: Vec<_> = (1..=8).map(|shard| self.start(&format!("run --all --shard {shard}/8 {flags}"))).collect();
+        runs.into_iter().map(|run| run.finish().exits(0).output(0, 0).trim().to_owned()).collect::<Vec<_>>().join(" ")
+    }
+}
