@@ -53,7 +53,7 @@ struct Class {
 impl Class {
     fn of(Job { case, pair, .. }: &Job) -> Self {
         Self {
-            last: case.flag(|spec| spec.last),
+            last: case.is_last(),
             pair: *pair,
             busy: case.flag(|spec| spec.busy),
             memories: case.roles().iter().map(|&role| case.memory(role)).collect(),

@@ -62,7 +62,7 @@ impl Process {
             keeper: start([stdout_end.into(), stderr_end.into()])?,
             control,
             pipes: [Some(stdout), Some(stderr)],
-            watch: program.watch.map(Watch::new),
+            watch: program.watch.clone().map(Watch::new),
             frames: Frames::default(),
             started: false,
             exited: false,

@@ -45,10 +45,10 @@ pub struct Program {
 }
 
 /// Asks to be told when the process tree listens.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SocketWatch {
-    /// The port that the server was told to use, if any.
-    pub port: Option<u16>,
+    /// The ports that the server is expected on, if any.
+    pub ports: Vec<u16>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -20,40 +20,44 @@ const TCP_LISTEN: u8 = 10;
 const UDP_UNCONNECTED: u8 = 7;
 
 pub struct Watch {
-    port: Option<u16>,
+    expected: Vec<u16>,
     started: Instant,
     first_seen: Option<Instant>,
     pub next_look: Instant,
 }
 
 impl Watch {
-    pub fn new(SocketWatch { port }: SocketWatch) -> Self {
-        Self { port, started: Instant::now(), first_seen: None, next_look: Instant::now() }
+    pub fn new(SocketWatch { ports }: SocketWatch) -> Self {
+        Self { expected: ports, started: Instant::now(), first_seen: None, next_look: Instant::now() }
     }
 
     /// Looks at the keeper's descendants: often at first, and less often for a slow starter.
     pub fn is_ready(&mut self, keeper: Pid) -> bool {
-        let ports = listening_ports(keeper, self.port);
+        let ports = listening_ports(keeper, &self.expected);
         let pause = (self.started.elapsed() / 16).clamp(Duration::from_micros(100), Duration::from_millis(20));
         self.next_look = Instant::now() + pause;
         if ports.is_empty() {
             self.first_seen = None;
             return false;
         }
-        self.port.is_none_or(|port| ports.contains(&port))
+        has_expected(&ports, &self.expected)
             || self.first_seen.get_or_insert_with(Instant::now).elapsed() >= OTHER_SOCKET_SETTLE
     }
 }
 
+fn has_expected(ports: &[u16], expected: &[u16]) -> bool {
+    ports.iter().any(|port| expected.is_empty() || expected.contains(port))
+}
+
 /// The ports that the tree listens on, 0 standing for a Unix socket. It stops at the wanted one.
-fn listening_ports(keeper: Pid, wanted: Option<u16>) -> Vec<u16> {
+fn listening_ports(keeper: Pid, wanted: &[u16]) -> Vec<u16> {
     let mut ports = Vec::new();
     for pid in tree::descendants(keeper) {
         let inodes = socket_inodes(pid);
         for table in ["tcp", "tcp6", "udp", "udp6", "unix"].into_iter().filter(|_| !inodes.is_empty()) {
             let sockets = if table == "unix" { unix_listeners(pid, wanted) } else { inet_listeners(pid, table) };
             ports.extend(sockets.into_iter().filter(|(inode, _)| inodes.contains(inode)).map(|(_, port)| port));
-            if ports.iter().any(|&port| wanted.is_none_or(|wanted| wanted == port)) {
+            if has_expected(&ports, wanted) {
                 return ports;
             }
         }
@@ -96,11 +100,12 @@ fn inet_listeners(pid: Pid, table: &str) -> Vec<(u64, u16)> {
 }
 
 /// A Unix socket counts as the wanted port if its name holds that number.
-fn unix_listeners(pid: Pid, wanted: Option<u16>) -> Vec<(u64, u16)> {
+fn unix_listeners(pid: Pid, wanted: &[u16]) -> Vec<(u64, u16)> {
     proc_table(pid, "unix", |fields| match *fields {
-        [_, _, _, "00010000", _, _, inode, name, ..] | [_, _, _, _, "0002", _, inode, name, ..] => {
-            Some((inode.parse().ok()?, wanted.filter(|port| name.contains(&port.to_string())).unwrap_or(0)))
-        }
+        [_, _, _, "00010000", _, _, inode, name, ..] | [_, _, _, _, "0002", _, inode, name, ..] => Some((
+            inode.parse().ok()?,
+            wanted.iter().copied().find(|port| name.contains(&port.to_string())).unwrap_or(0),
+        )),
         _ => None,
     })
 }

@@ -1,6 +1,7 @@
 //! The front ends. Each is a thin door to the same stages.
 
 mod doctor;
+mod legacy;
 mod libtest;
 mod options;
 mod prepare;
@@ -31,9 +32,16 @@ mod status {
     pub const EMPTY: u8 = 5;
 }
 
+const OTHER_COMMANDS: &str = "\
+In place of libfabric's runners, also through a symlink of that name:
+  runfabtests.py, runfabtests.sh
+
+Built-in test programs:
+  probe, worker";
+
 /// A pytest-style test runner for network fabrics and GPU clusters
 #[derive(Debug, Parser)]
-#[command(name = "fabrun", version, args_override_self = true)]
+#[command(name = "fabrun", version, args_override_self = true, after_help = OTHER_COMMANDS)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -79,19 +87,24 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     }
     if let Some(status) = builtin::dispatch(&words) {
         return Ok(status);
+    } else if let Some(result) = legacy::dispatch(&words) {
+        return result;
     }
     let matches = command().get_matches_from(words);
     match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
-        Command::Run(options) => with_selection(&options, |prepared| run(&options, prepared, rerun(&matches))),
+        Command::Run(options) => with_selection(&options, |prepared| {
+            run_on_terminal(&options, prepared, rerun(matches.subcommand().map_or(&matches, |(_, own)| own)))
+        }),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::List(options) => with_selection(&options, preview::list),
-        Command::Plan(options) => with_selection(&options, |prepared| preview::plan(&options, prepared)),
+        Command::Plan(options) => {
+            with_selection(&options, |prepared| preview::plan(&options, prepared, &prepared.jobs()?))
+        }
     }
 }
 
 fn rerun(matches: &ArgMatches) -> Rerun {
-    let options = matches.subcommand().map(|(_, own)| variables::options_for_rerun(own)).unwrap_or_default();
-    Rerun([vec!["fabrun".to_owned(), "run".to_owned()], options].concat())
+    Rerun([vec!["fabrun".to_owned(), "run".to_owned()], variables::options_for_rerun(matches)].concat())
 }
 
 fn with_selection(options: &Options, then: impl FnOnce(&Prepared) -> Result<u8, InputError>) -> Result<u8, InputError> {
@@ -105,9 +118,10 @@ fn with_selection(options: &Options, then: impl FnOnce(&Prepared) -> Result<u8, 
     }
 }
 
-fn run(options: &Options, prepared: &Prepared, rerun: Rerun) -> Result<u8, InputError> {
+fn run_on_terminal(options: &Options, prepared: &Prepared, rerun: Rerun) -> Result<u8, InputError> {
     let runner = Runner::new(options, prepared, prepared.jobs()?, false)?;
     let mut terminal =
         Terminal::new(runner.jobs.len(), options.reports.color.forced(), rerun, runner.run.settings.out.clone());
+    terminal.shown = options.reports.show.outcomes();
     Ok(run::exit_status(&runner.go(&mut terminal)))
 }

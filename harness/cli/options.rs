@@ -7,7 +7,8 @@ use clap::{Args, ValueEnum};
 
 use crate::host::transport;
 use crate::model::Memory;
-use crate::select::expr::BoolExpr;
+use crate::model::bool_expr::BoolExpr;
+use crate::model::result::Outcome;
 use crate::yaml::parse_duration;
 
 #[derive(Debug, Clone, Args)]
@@ -66,6 +67,12 @@ pub struct FileOptions {
     /// The directory with suites/, fixtures/ and exclusions.yaml [default: the current one]
     #[arg(long, value_name = "DIR")]
     pub project: Option<PathBuf>,
+    /// Use the embedded files alone, whatever the current directory holds
+    #[arg(long)]
+    pub embedded: bool,
+    /// Leave out the embedded exclusions and the project's
+    #[arg(long)]
+    pub no_default_exclusions: bool,
     /// A suite or a directory of suites, in place of the project's
     #[arg(long, value_name = "PATH")]
     pub suites: Vec<PathBuf>,
@@ -151,6 +158,9 @@ pub struct CommandOptions {
     /// The cores that standard tests are pinned to, such as 0,2-4
     #[arg(long, value_name = "CORES")]
     pub pin_core: Option<String>,
+    /// The configuration file of fi_ubertest, on the client's host
+    #[arg(long, value_name = "FILE")]
+    pub ubertest_config: Option<String>,
     /// A command that every test program runs under, such as "valgrind -q"
     #[arg(long, value_name = "COMMAND")]
     pub wrapper: Option<String>,
@@ -211,6 +221,12 @@ pub struct RunOptions {
     /// How often a failed case is tried again
     #[arg(long, value_name = "N", default_value = "0")]
     pub retries: u32,
+    /// Run the cases in a random order
+    #[arg(long)]
+    pub shuffle: bool,
+    /// The seed of that order [default: a random one, which is printed]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Show the tests' output as it comes
     #[arg(long, alias = "no-capture")]
     pub nocapture: bool,
@@ -225,12 +241,48 @@ pub struct ReportOptions {
     /// Write a JUnit report
     #[arg(long, value_name = "FILE")]
     pub junit_xml: Option<PathBuf>,
+    /// Keep the tests' output out of the JUnit report
+    #[arg(long)]
+    pub junit_without_output: bool,
+    /// Write a self-contained HTML report
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Which cases' commands and output are shown, beside the failed ones
+    #[arg(long, value_name = "CASES", default_value = "failed")]
+    pub show: Shown,
     /// Where logs and results go [default: a new directory in target/fabrun or fabrun-results]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// When to use colour
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     pub color: Colour,
+}
+
+impl ReportOptions {
+    /// Gives each file a name of its own, for one of several runs: `r.json` becomes `r.tcp.json`.
+    pub fn tag_files(&mut self, tag: &str) {
+        for path in [&mut self.json, &mut self.junit_xml, &mut self.html].into_iter().flatten() {
+            path.set_extension(format!("{tag}.{}", path.extension().unwrap_or_default().display()));
+        }
+        self.out.iter_mut().for_each(|out| out.push(tag));
+    }
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum Shown {
+    Failed,
+    Skipped,
+    All,
+}
+
+impl Shown {
+    pub fn outcomes(self) -> fn(Outcome) -> bool {
+        match self {
+            Self::Failed => |_| false,
+            Self::Skipped => |outcome| !outcome.is_ok(),
+            Self::All => |_| true,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]

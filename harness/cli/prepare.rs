@@ -74,13 +74,17 @@ impl Options {
             return Err(InputError::at("--project", format!("{} is not a directory", root.display())));
         }
         let project = Project::load(&Sources {
-            root,
+            root: Some(root).filter(|_| !self.files.embedded),
+            default_exclusions: !self.files.no_default_exclusions,
             suites: self.files.suites.clone(),
             exclusion_files: self.files.exclusions.clone(),
             exclude_patterns: self.files.exclude.clone(),
             vars: vars.iter().map(|(name, _)| name.clone()).collect(),
         })?;
-        let cases = plan::expand(&project, &Inputs { provider: self.commands.provider.clone(), vars, only_id })?;
+        let cases = plan::expand(
+            &project,
+            &Inputs { provider: self.commands.provider.clone(), marks: self.selection.marks.clone(), vars, only_id },
+        )?;
         Ok((project, cases))
     }
 
@@ -91,8 +95,9 @@ impl Options {
             .into_iter()
             .filter(|(_, on)| *on)
             .map(|(name, _)| (name, "true"));
-        let values =
-            [("pin_core", &commands.pin_core)].into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)));
+        let values = [("pin_core", &commands.pin_core), ("ubertest_config", &commands.ubertest_config)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_deref()?)));
         let set = commands.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         // Core 0 must not count as "no cores".
         let scalar = |name: &str, text: &str| Scalar { text: text.to_owned(), typed: name != "pin_core" };
@@ -114,7 +119,7 @@ impl Options {
             marks: selection.marks.clone(),
             all: selection.all,
             suites_given: !self.files.suites.is_empty(),
-            provider_given: self.commands.provider.is_some(),
+            provider: self.commands.provider.clone(),
             shard,
             filters: selection.filters.clone(),
             skip: selection.skip.clone(),

@@ -53,8 +53,8 @@ pub fn describe(case: &CaseResult) -> String {
     inert(&format!("{}{note}{}", case.id, processes.collect::<String>()))
 }
 
-pub fn plan(options: &Options, prepared: &Prepared) -> Result<u8, InputError> {
-    let cases = prepared.jobs()?.iter().map(|job| planned(prepared, job)).collect::<Result<_, _>>()?;
+pub fn plan(options: &Options, prepared: &Prepared, jobs: &[Job]) -> Result<u8, InputError> {
+    let cases = jobs.iter().map(|job| planned(prepared, job)).collect::<Result<_, _>>()?;
     let report = RunReport { version: FORMAT_VERSION, cases, ..RunReport::default() };
     let Some(path) = &options.reports.json else { return Ok(print_lines(report.cases.iter().map(describe))) };
     let unwritten = ReportFiles::create(vec![(Format::Json, path.clone())])?.write(&report);

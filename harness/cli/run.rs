@@ -87,23 +87,31 @@ impl Options {
     fn out_directory(&self, single: bool) -> PathBuf {
         let out = self.reports.out.clone().unwrap_or_else(|| {
             let base = if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" };
-            let own = || format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S"), std::process::id());
+            let own = || format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S%.3f"), std::process::id());
             Path::new(base).join(std::env::var("NEXTEST_RUN_ID").ok().filter(|_| single).unwrap_or_else(own))
         });
         std::path::absolute(&out).unwrap_or(out)
     }
 
     pub fn report_files(&self) -> Vec<(Format, PathBuf)> {
-        let wanted = [(Format::Json, &self.reports.json), (Format::Junit, &self.reports.junit_xml)];
+        let wanted = [
+            (Format::Json, &self.reports.json),
+            (Format::Junit { with_output: !self.reports.junit_without_output }, &self.reports.junit_xml),
+        ];
         wanted.into_iter().filter_map(|(format, path)| Some((format, path.clone()?))).collect()
     }
 }
 
 impl Runner {
-    pub fn new(options: &Options, prepared: &Prepared, jobs: Vec<Job>, single: bool) -> Result<Self, InputError> {
+    pub fn new(options: &Options, prepared: &Prepared, mut jobs: Vec<Job>, single: bool) -> Result<Self, InputError> {
         interrupt::install().map_err(|error| InputError::new(format!("cannot handle signals: {error}")))?;
         let mailbox = Mailbox::new();
         let run = options.context(prepared, &mailbox, single)?;
+        if options.running.shuffle {
+            let seed = options.running.seed.unwrap_or_else(|| fastrand::u64(..1 << 31));
+            fastrand::Rng::with_seed(seed).shuffle(&mut jobs);
+            (run.notify)(Event::Note(format!("shuffled; to repeat this order, pass --shuffle --seed {seed}")));
+        }
         let out = &run.settings.out;
         // nextest's processes would overwrite each other's reports, so each writes its own for `fabrun merge`.
         let (results, mut wanted) = match &jobs[..] {

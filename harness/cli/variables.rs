@@ -46,8 +46,10 @@ pub fn options_for_rerun(matches: &ArgMatches) -> Vec<String> {
     for arg in shared_options().get_arguments() {
         let id = arg.get_id().as_str();
         let is_given = matches.value_source(id) == Some(ValueSource::CommandLine) || variable(arg).is_some();
-        // The shard stays, because it decides the device.
-        let matters = id.starts_with("shard") || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
+        // The shard decides the device, and the marks can decide which sizes a test has.
+        let matters = id.starts_with("shard")
+            || id == "marks"
+            || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
         let Some(long) = arg.get_long().filter(|_| is_given && matters) else { continue };
         for value in matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy()) {
             match (arg.get_action(), value.split_once('=')) {

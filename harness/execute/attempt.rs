@@ -87,11 +87,13 @@ fn weigh_expectation(job: &Job, verdict: Verdict) -> Verdict {
 fn attempt(run: &Run, job: &Job, turn: Turn, tally: &mut Tally, result: &mut CaseResult) -> Result<Verdict, Halt> {
     let case = &job.case;
     let seats = run.site.seats(case, job.pair)?;
-    Needs::of(run, case, &seats)?.check()?;
+    let needs = Needs::of(run, case, &seats)?;
+    needs.check()?;
 
     let number = result.earlier_attempts.len() + 1;
     let since = if number == 1 { turn.waiting_since } else { Instant::now() };
-    let held = Wish { run, case, seats: &seats, worker: turn.worker, since, may_yield: number == 1 }.acquire()?;
+    let mut held = Wish { run, case, seats: &seats, worker: turn.worker, since, may_yield: number == 1 }.acquire()?;
+    held.grants.iter_mut().zip(&seats).for_each(|(grant, seat)| grant.program_dir = needs.program_dir(seat));
     super::devices::wait_until_unused(run, &seats, &held.grants)?;
     let launches = run.site.launches(case, &seats, held.grants.clone())?;
     seats.iter().for_each(|seat| tally.uses(seat.host));
@@ -100,8 +102,10 @@ fn attempt(run: &Run, job: &Job, turn: Turn, tally: &mut Tally, result: &mut Cas
     let mut logs = run.settings.out.join("logs").join(file_name(&case.id));
     logs.extend((number > 1).then(|| format!("attempt-{number}")));
     let limit = |limit| run.settings.scaled(limit);
+    let timeout = case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0);
     let limits = Limits {
-        timeout: limit(case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0)),
+        timeout: limit(timeout)
+            .and_then(|_| limit(case.get(|spec| spec.timeout_at_least).map_or(timeout, |least| timeout.max(least.0)))),
         idle: case.get(|spec| spec.idle_timeout).and_then(|idle| limit(idle.0)),
     };
     let mut crew = Crew::new(run, &case.id, logs, limits);

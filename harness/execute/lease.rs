@@ -90,7 +90,7 @@ impl Wish<'_> {
             hosts.sort_by_key(|&host| (host != machine.host, host));
             hosts.dedup();
             for host in hosts {
-                let mut request = LeaseRequest { tmp: self.case.uses_tmp(), ..self.request() };
+                let mut request = LeaseRequest { tmp: self.case.uses("tmp"), ..self.request() };
                 if host == self.seats[0].host {
                     request.free_port = true;
                     request.fixed_ports = self.case.fixed_ports();

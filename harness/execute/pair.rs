@@ -7,6 +7,7 @@ use super::crew::{Crew, Member, Watching};
 use crate::agent::protocol::SocketWatch;
 use crate::model::Role;
 use crate::model::judge::{Ending, Rules, Verdict};
+use crate::model::result::Outcome;
 use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::suite::spec::{Ready, Start};
@@ -69,7 +70,7 @@ impl<'a> Pair<'a> {
             let watching = Watching { patterns: patterns.cloned().collect(), ..Watching::default() };
             if role == Role::Server {
                 let ready = Ready::of(self.case.get(|spec| spec.ready.as_ref()));
-                start_server(crew, launch, watching, &ready, troubled)?;
+                start_server(crew, launch, watching, &ready, self.case.fixed_ports(), troubled)?;
             } else {
                 let member = crew.start(launch, watching)?;
                 if sequential {
@@ -101,11 +102,7 @@ impl<'a> Pair<'a> {
         let ended = crew.ended.iter().filter(|&&member| member >= first).map(|&member| &crew.members[member]);
         let verdict =
             self.rules.case(&ended.map(|member| (member.name.clone(), self.evidence(member))).collect::<Vec<_>>());
-        if verdict.is_pass() {
-            judge_output(self.case, &crew.members[first..].iter().collect::<Vec<_>>())
-        } else {
-            verdict
-        }
+        judge_output(self.case, &crew.members[first..].iter().collect::<Vec<_>>(), verdict)
     }
 }
 
@@ -115,11 +112,13 @@ pub fn start_server(
     launch: Launch,
     watching: Watching,
     ready: &Ready,
+    mut ports: Vec<u16>,
     troubled: impl Fn(&Crew) -> bool,
 ) -> Result<usize, Halt> {
     let port = launch.grant.port;
     let is_told_port = launch.argv.iter().chain(launch.env.values()).any(|word| word.contains(&port.to_string()));
-    let socket = ready.socket.then_some(SocketWatch { port: is_told_port.then_some(port) });
+    ports.extend(is_told_port.then_some(port));
+    let socket = ready.socket.then_some(SocketWatch { ports });
     let server = crew.start(launch, Watching { socket, ready: ready.output.clone(), ..watching })?;
     if ready.socket || ready.output.is_some() || ready.after.is_some() {
         let patience = ready.after.map(|after| after.0);
@@ -129,15 +128,21 @@ pub fn start_server(
 }
 
 /// A test's `expect_output` may be met by any process; a role's must be met by each of that role.
-pub fn judge_output(case: &Case, members: &[&Member]) -> Verdict {
+/// Forbidden output is a failure, and so beats a skip.
+pub fn judge_output(case: &Case, members: &[&Member], by_exits: Verdict) -> Verdict {
     let first_match = |member: &Member, pattern| lock(&member.tap).capture.first_match(pattern).map(str::to_owned);
-    for member in members {
-        let role = member.launch.seat.role;
-        for pattern in case.specs(role).flat_map(|spec| spec.forbid_output.iter()) {
+    for member in members.iter().filter(|_| by_exits.outcome != Outcome::Failed) {
+        for pattern in case.specs(member.launch.seat.role).flat_map(|spec| spec.forbid_output.iter()) {
             if let Some(line) = first_match(member, pattern) {
                 return Verdict::fail(format!("{}: forbidden output `{}`: {line}", member.name, pattern.0));
             }
         }
+    }
+    if !by_exits.is_pass() {
+        return by_exits;
+    }
+    for member in members {
+        let role = member.launch.seat.role;
         let own = case.layers.iter().flat_map(|layer| layer.for_role(role).skip(usize::from(role != Role::Rank)));
         if let Some(pattern) =
             own.flat_map(|spec| spec.expect_output.iter()).find(|it| first_match(member, it).is_none())

@@ -5,13 +5,19 @@ use crate::agent::protocol::Program;
 use crate::model::exit::{ENODATA, Exit};
 use crate::model::result::join_words;
 use crate::plan::Case;
-use crate::plan::launch::{Launch, Seat, process_scope, process_specs};
+use crate::plan::launch::{Launch, Seat, process_specs};
 use crate::suite::spec::Requirement;
 use crate::suite::template::Scope;
 use crate::yaml::Either;
 
 /// The default reason for a skip, where a requirement is not met.
 type Unmet = Result<Option<String>, Halt>;
+
+impl Program {
+    fn without_wrapper(self, name: &str) -> Self {
+        Self { argv: vec![name.to_owned()], ..self }
+    }
+}
 
 pub struct Needs<'a> {
     run: &'a Run,
@@ -25,8 +31,15 @@ impl<'a> Needs<'a> {
         let mut launches = run.site.preview(case, seats)?;
         launches.dedup_by_key(|launch| (launch.seat.role, launch.seat.host));
         let mut requirements = Vec::new();
-        for seat in launches.iter().map(|launch| launch.seat) {
-            let scope = process_scope(case, seat.role, seat.rank, seats.len());
+        for launch in &mut launches {
+            let seat = launch.seat;
+            if case.uses("program_dir")
+                && let Some(path) =
+                    run.hosts[seat.host].find(&run.program_of(launch).without_wrapper(&launch.program))?
+            {
+                launch.grant.program_dir = path.rsplit_once('/').unwrap_or_default().0.to_owned();
+            }
+            let scope = run.site.launch_scope(case, seats, seat, &launch.grant);
             for written in process_specs(case, seat.role, &scope)
                 .map_err(Halt::error)?
                 .iter()
@@ -51,6 +64,11 @@ impl<'a> Needs<'a> {
         self.each(Self::expression)?;
         self.own_programs()?;
         self.each(Self::provider)
+    }
+
+    pub fn program_dir(&self, seat: &Seat) -> String {
+        let own = self.launches.iter().find(|launch| (launch.seat.role, launch.seat.host) == (seat.role, seat.host));
+        own.map(|launch| launch.grant.program_dir.clone()).unwrap_or_default()
     }
 
     fn devices(&self) -> Result<(), Halt> {
@@ -130,7 +148,7 @@ impl<'a> Needs<'a> {
     fn own_programs(&self) -> Result<(), Halt> {
         // A program in the case's own directory does not exist before the case does.
         for launch in self.launches.iter().filter(|launch| !launch.is_run_from(&launch.grant.tmp)) {
-            let program = Program { argv: vec![launch.program.clone()], ..self.run.program_of(launch) };
+            let program = self.run.program_of(launch).without_wrapper(&launch.program);
             match self.absence(launch.seat, &program)?.map(|absence| self.with_remedy(absence)) {
                 Some(absence) if self.run.settings.user_selected => {
                     return Err(Halt::error(format!("{absence}; to skip it instead, list it under `requires`")));

@@ -1,5 +1,6 @@
 //! The vocabulary that every stage shares. Nothing here does input or output.
 
+pub mod bool_expr;
 pub mod devices;
 pub mod event;
 pub mod exit;

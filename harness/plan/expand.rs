@@ -7,10 +7,11 @@ use minijinja::Value;
 
 use super::Case;
 use crate::input::{InputError, unknown};
+use crate::model::bool_expr::BoolExpr;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::project::Project;
 use crate::suite::spec::Layer;
-use crate::suite::template::{Scope, scalar_value};
+use crate::suite::template::{Scope, print, scalar_value};
 use crate::suite::{NamedAxis, Test};
 use crate::yaml::{Either, NodeId, Scalar};
 
@@ -21,6 +22,7 @@ pub const MAX_CASES: usize = 1_000_000;
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub provider: Option<String>,
+    pub marks: Option<BoolExpr>,
     pub vars: Vec<(String, Scalar)>,
     /// Only tests that could give this id are expanded.
     pub only_id: Option<String>,
@@ -53,6 +55,14 @@ pub fn expand(project: &Project, inputs: &Inputs) -> Result<Vec<Case>, InputErro
     Ok(cases)
 }
 
+/// The test's own marks without which `-m` would not select it.
+fn deciding_marks(test: &Test, asked: Option<&BoolExpr>) -> Value {
+    let own: Vec<&str> = test.defaults.marks.iter().chain(test.own.marks.iter()).map(|mark| mark.as_str()).collect();
+    let holds_without =
+        |left_out: &str| asked.is_some_and(|asked| asked.holds(&|mark| mark != left_out && own.contains(&mark)));
+    own.iter().copied().filter(|mark| holds_without("") && !holds_without(mark)).collect()
+}
+
 /// What one row of an axis brings to a case.
 #[derive(Default)]
 struct Choice {
@@ -67,6 +77,8 @@ struct Matrix<'a> {
     scope: Scope,
     fixed: Choice,
     axes: Vec<Vec<Choice>>,
+    /// The named parameters that the var `parameter_order` puts first.
+    order: Vec<usize>,
 }
 
 impl<'a> Matrix<'a> {
@@ -75,9 +87,15 @@ impl<'a> Matrix<'a> {
         let vars = fixtures.vars.iter().chain(&test.vars).chain(given);
         let vars = Scope::default().with(vars.map(|(name, value)| (name.as_str(), scalar_value(value))));
         let provider = inputs.provider.as_ref().or(fixtures.providers.default.as_ref());
-        let scope = vars.with([("vars", vars.to_value()), ("provider", provider.cloned().unwrap_or_default().into())]);
+        let scope = vars.with([
+            ("vars", vars.to_value()),
+            ("selected_by", deciding_marks(test, inputs.marks.as_ref())),
+            ("provider", provider.cloned().unwrap_or_default().into()),
+        ]);
 
-        let mut matrix = Self { test, scope, fixed: Choice::default(), axes: Vec::new() };
+        let order = scope.get("parameter_order").map(print).unwrap_or_default();
+        let order = order.split(',').filter_map(|name| fixtures.parameters.get_index_of(name)).collect();
+        let mut matrix = Self { test, scope, order, fixed: Choice::default(), axes: Vec::new() };
         for (name, value) in &test.with {
             matrix.fixed.add(&name.as_str().into(), value, fixtures).map_err(|why| matrix.error(name.node, why))?;
         }
@@ -169,7 +187,9 @@ impl<'a> Matrix<'a> {
             }
         }
         let mut named: Vec<_> = chosen.iter().copied().chain([&self.fixed]).flat_map(|choice| &choice.layers).collect();
-        named.sort_by_key(|(position, _)| *position);
+        named.sort_by_key(|(position, _)| {
+            (self.order.iter().position(|first| first == position).unwrap_or(usize::MAX), *position)
+        });
         let rules = written.iter().flat_map(|layer| layer.rules.iter());
         let mut layers = Vec::new();
         for layer in written.into_iter().chain(rules).chain(named.into_iter().map(|(_, layer)| layer)) {

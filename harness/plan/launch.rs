@@ -55,6 +55,8 @@ impl Seat {
 pub struct Grant {
     pub port: u16,
     pub tmp: String,
+    /// The directory that the test's program is in.
+    pub program_dir: String,
     pub device: Option<DeviceRecord>,
     /// Variables that pin the process to its device.
     pub env: Vec<(String, String)>,
@@ -136,7 +138,12 @@ impl Site {
     /// The launches with stand-ins for what only a host can grant.
     pub fn preview(&self, case: &Case, seats: &[Seat]) -> Result<Vec<Launch>, InputError> {
         let grant = |seat: &Seat| {
-            let mut grant = Grant { port: 20000, tmp: "/tmp/fabrun-case".to_owned(), ..Grant::default() };
+            let mut grant = Grant {
+                port: 20000,
+                tmp: "/tmp/fabrun-case".to_owned(),
+                program_dir: self.hosts[seat.host].binpath.clone().unwrap_or("BINPATH".to_owned()),
+                ..Grant::default()
+            };
             if seat.memory != Memory::Host {
                 let count = self.assumed_count(seat.memory).max(1);
                 grant.pin(
@@ -182,6 +189,9 @@ impl Site {
         process_scope(case, seat.role, seat.rank, seats.len()).with([
             ("port", Value::from(grant.port)),
             ("tmp", grant.tmp.as_str().into()),
+            ("binpath", self.hosts[seat.host].binpath.clone().into()),
+            ("program_dir", grant.program_dir.as_str().into()),
+            ("server_host", self.hosts[seats[0].host].address.as_str().into()),
             ("good_address", self.good_address.as_ref().unwrap_or(&server_address).into()),
             ("server_address", server_address.into()),
             ("client_address", address(&self.client_address, client).into()),

@@ -79,19 +79,23 @@ impl Case {
     }
 
     pub fn is_exclusive(&self) -> bool {
-        self.flag(|spec| spec.exclusive)
+        self.flag(|spec| spec.exclusive) || self.marks().any(|mark| mark == "serial")
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.flag(|spec| spec.last) || self.marks().any(|mark| mark == "run_last")
     }
 
     pub fn fixed_ports(&self) -> Vec<u16> {
         self.all(|spec| &spec.ports).copied().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Whether any of its keys has `{{tmp}}`, so that the directory is worth making.
-    pub fn uses_tmp(&self) -> bool {
+    /// Whether any of its keys has this placeholder, so that its value is worth getting.
+    pub fn uses(&self, placeholder: &str) -> bool {
         let convention = &self.test.convention;
         let layers = self.layers.iter().chain(convention.test_rules.iter()).chain(convention.launch_rules.iter());
         let specs = layers.flat_map(|layer| layer.for_role(Role::Server).chain(layer.for_role(Role::Client).skip(1)));
-        specs.into_iter().any(|spec| validate::mentions(spec, "tmp"))
+        specs.into_iter().any(|spec| validate::mentions(spec, placeholder))
     }
 
     /// Fills in a key that holds a number of processes.

@@ -12,7 +12,7 @@ use crate::model::result::{CaseResult, RunReport};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Json,
-    Junit,
+    Junit { with_output: bool },
 }
 
 pub struct ReportFiles(Vec<(Format, PathBuf, File)>);
@@ -62,7 +62,7 @@ fn write_one(format: Format, mut file: BufWriter<File>, report: &RunReport) -> i
             serde_json::to_writer_pretty(&mut file, report)?;
             writeln!(file)?;
         }
-        Format::Junit => file.write_all(junit::render(report)?.as_bytes())?,
+        Format::Junit { with_output } => file.write_all(junit::render(report, with_output)?.as_bytes())?,
     }
     file.flush()
 }

@@ -9,12 +9,16 @@ use super::failure::describe_process;
 use super::inert;
 use crate::model::result::{CaseResult, Outcome, RunReport};
 
-pub fn render(run: &RunReport) -> std::io::Result<String> {
+pub fn render(run: &RunReport, with_output: bool) -> std::io::Result<String> {
     let mut suites = IndexMap::<&str, TestSuite>::new();
     for case in &run.cases {
         let path = case.id.split('[').next().unwrap_or_default();
         let suite = path.rsplit_once("::").map_or(path, |(suite, _)| suite);
-        suites.entry(suite).or_insert_with(|| TestSuite::new(inert(suite))).add_test_case(test_case(case, suite));
+        suites.entry(suite).or_insert_with(|| TestSuite::new(inert(suite))).add_test_case(test_case(
+            case,
+            suite,
+            with_output,
+        ));
     }
     // A CI server that reads only this file must not show a failed run as green.
     for error in &run.errors {
@@ -39,7 +43,7 @@ fn seconds(duration: Option<f64>) -> Duration {
     duration.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default()
 }
 
-fn test_case(case: &CaseResult, suite: &str) -> TestCase {
+fn test_case(case: &CaseResult, suite: &str, with_output: bool) -> TestCase {
     let kind = |outcome| if outcome == Outcome::Error { NonSuccessKind::Error } else { NonSuccessKind::Failure };
     let mut status = match case.outcome() {
         outcome if case.is_bad() => TestCaseStatus::non_success(kind(outcome)),
@@ -47,7 +51,7 @@ fn test_case(case: &CaseResult, suite: &str) -> TestCase {
         _ => TestCaseStatus::skipped(),
     };
     status.set_message(inert(&case.reason)).set_type(case.outcome().name());
-    if case.is_bad() {
+    if case.is_bad() && with_output {
         status.set_description(inert(&case.processes.iter().map(describe_process).collect::<String>()));
     }
     for attempt in &case.earlier_attempts {
@@ -60,7 +64,7 @@ fn test_case(case: &CaseResult, suite: &str) -> TestCase {
     });
     let mut test = TestCase::new(inert(&case.id), status);
     test.set_classname(inert(suite)).set_time(seconds(case.duration_s));
-    if !case.processes.is_empty() {
+    if with_output && !case.processes.is_empty() {
         test.set_system_out(inert(&output.collect::<String>()));
     }
     test

@@ -35,6 +35,8 @@ pub fn warn(message: &str) {
 }
 
 pub struct Terminal {
+    /// Which cases are shown in full although they did not fail.
+    pub shown: fn(Outcome) -> bool,
     stdout: Stdout,
     bar: ProgressBar,
     colour: bool,
@@ -54,7 +56,7 @@ impl Terminal {
             bar.enable_steady_tick(std::time::Duration::from_millis(500));
         }
         let colour = colour.unwrap_or(on_terminal && !no_color());
-        Self { stdout: Stdout::default(), bar, colour, running: Vec::new(), rerun, out }
+        Self { shown: |_| false, stdout: Stdout::default(), bar, colour, running: Vec::new(), rerun, out }
     }
 
     fn line(&mut self, text: &str) {
@@ -75,7 +77,9 @@ impl Terminal {
         self.bar.inc(1);
         let time = case.duration_s.filter(|_| !case.processes.is_empty()).map(|time| format!(" ({time:.2}s)"));
         let detail = match &case.reason {
-            _ if case.is_bad() => format!(": {}", failure::describe(case, &self.rerun)),
+            _ if case.is_bad() || ((self.shown)(case.outcome()) && !case.processes.is_empty()) => {
+                format!(": {}", failure::describe(case, &self.rerun))
+            }
             reason if reason.is_empty() => String::new(),
             reason => format!(": {}", inert(reason)),
         };

@@ -1,17 +1,17 @@
 //! The third stage: which cases run here, and what is expected of them.
 
-pub mod expr;
 pub mod shard;
 
 use std::sync::Arc;
 
 use crate::input::{InputError, unknown};
+use crate::model::bool_expr::BoolExpr;
 use crate::model::result::CaseResult;
 use crate::plan::Case;
 use crate::plan::launch::base_commands;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
-use expr::BoolExpr;
+use crate::suite::template::Scope;
 use shard::Shard;
 
 /// The flags that select.
@@ -21,7 +21,7 @@ pub struct Request {
     pub marks: Option<BoolExpr>,
     pub all: bool,
     pub suites_given: bool,
-    pub provider_given: bool,
+    pub provider: Option<String>,
     pub shard: Shard,
     /// Substrings of ids, or whole ids if `exact`.
     pub filters: Vec<String>,
@@ -32,7 +32,7 @@ pub struct Request {
 impl Request {
     /// Whether the user said nothing about which cases to take.
     pub fn is_default(&self) -> bool {
-        self.keywords.is_none() && self.marks.is_none() && !self.all && !self.suites_given && !self.provider_given
+        self.keywords.is_none() && self.marks.is_none() && !self.all && !self.suites_given && self.provider.is_none()
     }
 
     pub fn names_ids(&self) -> bool {
@@ -61,8 +61,11 @@ impl<'a> Selector<'a> {
             Request { keywords: None, all: false, suites_given: false, .. } => defaults.with_provider.as_ref(),
             _ => None,
         };
-        let implied =
-            implied.map(|text| text.parse()).transpose().map_err(|why| InputError::at("fixtures: selection", why))?;
+        let scope = Scope::default().with([("provider", request.provider.clone().into())]);
+        let implied = implied
+            .map(|text| text.fill(&scope)?.parse())
+            .transpose()
+            .map_err(|why| InputError::at("fixtures: selection", why))?;
         let marks = request.marks.clone().or(implied);
         if let Some(marks) = &marks {
             check_marks("-m", marks, fixtures)?;
@@ -161,5 +164,10 @@ impl Job {
 pub fn matching_exclusions<'a>(case: &Case, all: &'a [Arc<Exclusion>]) -> Result<Vec<&'a Arc<Exclusion>>, InputError> {
     let provider = case.provider();
     let commands = base_commands(case)?;
-    Ok(all.iter().filter(|exclusion| exclusion.is_for(&provider) && exclusion.matches(&case.id, &commands)).collect())
+    Ok(all
+        .iter()
+        .filter(|exclusion| {
+            exclusion.is_for(&provider, &case.test.convention_name) && exclusion.matches(&case.id, &commands)
+        })
+        .collect())
 }

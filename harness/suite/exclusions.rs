@@ -14,6 +14,8 @@ use crate::yaml::{At, Document, List, NodeId, Pattern};
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExclusionFile {
+    /// The file applies only to tests with these conventions. Default: all.
+    conventions: List<String>,
     exclusions: List<At<Entry>>,
 }
 
@@ -48,6 +50,7 @@ pub enum Expectation {
 pub struct Exclusion {
     pub entry: Entry,
     pub origin: Origin,
+    conventions: List<String>,
 }
 
 #[derive(Debug)]
@@ -68,9 +71,10 @@ impl Exclusion {
     }
 
     /// As in libfabric, `core;util` takes the exclusions of its utility provider.
-    pub fn is_for(&self, provider: &str) -> bool {
+    pub fn is_for(&self, provider: &str, convention: &str) -> bool {
         let top = provider.rsplit(';').next().unwrap_or(provider);
-        self.entry.providers.is_empty() || self.entry.providers.iter().any(|name| name == provider || name == top)
+        (self.entry.providers.is_empty() || self.entry.providers.iter().any(|name| name == provider || name == top))
+            && (self.conventions.is_empty() || self.conventions.iter().any(|name| name == convention))
     }
 
     pub fn matches(&self, id: &str, base_commands: &[String]) -> bool {
@@ -82,6 +86,7 @@ impl Exclusion {
 }
 
 pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError> {
+    let ExclusionFile { conventions, exclusions } = document.parse()?;
     let check = |At { node, value: entry }: At<Entry>| {
         if entry.patterns.is_empty() && entry.ids.is_empty() {
             return Err(document.error(node, "an exclusion needs `match` or `id`"));
@@ -89,9 +94,9 @@ pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError>
         if entry.patterns.iter().any(|pattern| pattern.0.as_str().is_empty()) {
             return Err(document.error(node, EMPTY_PATTERN));
         }
-        Ok(Exclusion { entry, origin: Origin::Yaml(document.clone(), node) })
+        Ok(Exclusion { entry, origin: Origin::Yaml(document.clone(), node), conventions: conventions.clone() })
     };
-    document.parse::<ExclusionFile>()?.exclusions.0.into_iter().map(check).collect()
+    exclusions.0.into_iter().map(check).collect()
 }
 
 const EMPTY_PATTERN: &str = "an empty pattern would exclude every case";
@@ -99,7 +104,7 @@ const EMPTY_PATTERN: &str = "an empty pattern would exclude every case";
 pub fn from_flag(pattern: &str) -> Result<Exclusion, InputError> {
     let entry =
         pattern_entry(pattern, format!("--exclude {pattern}")).map_err(|why| InputError::at("--exclude", why))?;
-    Ok(Exclusion { entry, origin: Origin::Flag })
+    Ok(Exclusion { entry, origin: Origin::Flag, conventions: List::default() })
 }
 
 fn pattern_entry(pattern: &str, reason: String) -> Result<Entry, String> {
@@ -135,7 +140,7 @@ fn from_lines(file: &str, text: &str) -> Result<Vec<Exclusion>, InputError> {
             let place = format!("{file}:{number}");
             let reason = format!("{} ({place})", if why.trim().is_empty() { pattern } else { why.trim() });
             let entry = pattern_entry(pattern.trim_end(), reason).map_err(|why| InputError::at(&place, why))?;
-            exclusions.push(Exclusion { entry, origin: Origin::Line(place) });
+            exclusions.push(Exclusion { entry, origin: Origin::Line(place), conventions: List::default() });
         }
     }
     Ok(exclusions)

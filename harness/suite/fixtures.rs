@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::spec::{Layer, Rows};
+use super::template::Template;
 use super::validate;
 use super::words::Words;
 use crate::input::InputError;
@@ -63,9 +64,9 @@ pub struct Convention {
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     /// The mark expression for a run with no selection.
-    pub default: Option<String>,
-    /// The mark expression for `--provider` alone.
-    pub with_provider: Option<String>,
+    pub default: Option<Template>,
+    /// The mark expression for `--provider` alone. It may use `{{provider}}`.
+    pub with_provider: Option<Template>,
     /// Marks whose cases run only when `-m` names the mark, or under `--all`.
     pub opt_in: List<String>,
 }

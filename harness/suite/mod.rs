@@ -50,6 +50,7 @@ pub struct Test {
     pub document: Arc<Document>,
     pub kind: Kind,
     pub convention: Arc<Convention>,
+    pub convention_name: String,
     pub defaults: Layer,
     pub own: Layer,
     pub axes: Vec<NamedAxis>,
@@ -99,7 +100,7 @@ impl SuiteFile {
                 let message = format!("duplicate test name `{name}`; the first is at {}", document.place(first));
                 return Err(document.error(own.node_of("name"), message));
             }
-            let convention = self.convention_of(own, document, fixtures)?;
+            let (convention_name, convention) = self.convention_of(own, document, fixtures)?;
             let layers = [&convention.defaults, &self.defaults, own];
             let has_sides = layers[1..].iter().any(|layer| layer.server.is_some() || layer.client.is_some());
             let implied = if has_sides { Kind::ClientServer } else { Kind::Unit };
@@ -115,6 +116,7 @@ impl SuiteFile {
                 vars: all_vars.into_iter().flat_map(Clone::clone).collect(),
                 lists: lists.clone(),
                 convention,
+                convention_name,
             };
             validate::test(&test, &marks, vars)?;
             tests.push(test);
@@ -127,15 +129,16 @@ impl SuiteFile {
         own: &Layer,
         document: &Document,
         fixtures: &Fixtures,
-    ) -> Result<Arc<Convention>, InputError> {
+    ) -> Result<(String, Arc<Convention>), InputError> {
         let in_layer = [own, &self.defaults]
             .into_iter()
             .find_map(|layer| Some((layer.convention.as_ref()?, layer.node_of("convention"))));
-        let Some((name, node)) = in_layer.or(self.convention.as_ref().map(|name| (&name.value, name.node))) else {
-            return Ok(fixtures.conventions.get("plain").cloned().unwrap_or_default());
-        };
+        let written = in_layer.or(self.convention.as_ref().map(|name| (&name.value, name.node)));
+        let (name, node) = written.map_or(("plain", own.node), |(name, node)| (name.as_str(), node));
         let known = &fixtures.conventions;
-        known.get(name).cloned().ok_or_else(|| document.error(node, unknown("convention", name, known.keys())))
+        let convention =
+            known.get(name).ok_or_else(|| document.error(node, unknown("convention", name, known.keys())))?;
+        Ok((name.to_owned(), convention.clone()))
     }
 }
 

@@ -18,13 +18,20 @@ const EXCLUSIONS: &str = include_str!("../../exclusions.yaml");
 /// Where to look.
 #[derive(Debug, Default)]
 pub struct Sources {
-    /// Empty for the current directory.
-    pub root: PathBuf,
+    /// The project's directory, empty for the current one. Without it only embedded files are used.
+    pub root: Option<PathBuf>,
+    pub default_exclusions: bool,
     pub suites: Vec<PathBuf>,
     pub exclusion_files: Vec<PathBuf>,
     pub exclude_patterns: Vec<String>,
     /// The names of the variables that flags set.
     pub vars: Vec<String>,
+}
+
+impl Sources {
+    fn in_project(&self, name: &str) -> Option<PathBuf> {
+        Some(self.root.as_ref()?.join(name)).filter(|path| path.exists())
+    }
 }
 
 #[derive(Debug)]
@@ -36,7 +43,7 @@ pub struct Project {
 
 impl Project {
     pub fn load(sources: &Sources) -> Result<Self, InputError> {
-        let mut fixtures = Fixtures::load(&fixture_documents(&sources.root.join("fixtures"))?)?;
+        let mut fixtures = Fixtures::load(&fixture_documents(sources)?)?;
         let mut files = Vec::new();
         for (path, document) in suite_documents(sources)? {
             let file: SuiteFile = document.parse()?;
@@ -65,10 +72,10 @@ fn is_yaml(path: &Path) -> bool {
 type Found = Vec<(PathBuf, Arc<Document>)>;
 
 fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
-    let own = [sources.root.join("suites")];
+    let own = sources.in_project("suites");
     let paths = match &sources.suites[..] {
-        [] if !own[0].is_dir() => return Ok(embedded(&SUITES, "suites", true)),
-        [] => &own,
+        [] if own.is_none() => return Ok(embedded(&SUITES, "suites", true)),
+        [] => own.as_slice(),
         given => given,
     };
     let mut found = Vec::new();
@@ -87,8 +94,8 @@ fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
 }
 
 /// Subdirectories are not read: they hold examples and data.
-fn fixture_documents(directory: &Path) -> Result<Vec<Arc<Document>>, InputError> {
-    let own = if directory.is_dir() { on_disk(directory, false)? } else { Vec::new() };
+fn fixture_documents(sources: &Sources) -> Result<Vec<Arc<Document>>, InputError> {
+    let own = sources.in_project("fixtures").map_or(Ok(Vec::new()), |directory| on_disk(&directory, false))?;
     let mut all = embedded(&FIXTURES, "fixtures", false);
     // An unchanged copy of an embedded file takes its place, so that it is read once.
     for (path, document) in own {
@@ -131,15 +138,13 @@ fn on_disk(directory: &Path, recurse: bool) -> Result<Found, InputError> {
 
 fn load_exclusions(sources: &Sources) -> Result<Vec<Exclusion>, InputError> {
     let mut documents = vec![Document::new("(embedded) exclusions.yaml", EXCLUSIONS)];
-    for path in ["exclusions.yaml", "exclusions.yml"].map(|name| sources.root.join(name)) {
-        if path.exists() {
-            let own = Document::read(&path)?;
-            documents.retain(|document| !document.has_text_of(&own));
-            documents.push(own);
-        }
+    for path in ["exclusions.yaml", "exclusions.yml"].into_iter().filter_map(|name| sources.in_project(name)) {
+        let own = Document::read(&path)?;
+        documents.retain(|document| !document.has_text_of(&own));
+        documents.push(own);
     }
     let mut all = Vec::new();
-    for document in &documents {
+    for document in documents.iter().filter(|_| sources.default_exclusions) {
         all.extend(exclusions::from_yaml(document)?);
     }
     for path in &sources.exclusion_files {

@@ -72,6 +72,8 @@ pub struct Spec {
     pub marks: List<At<String>>,
     /// The time limit. It replaces `--timeout`.
     pub timeout: Option<Seconds>,
+    /// Raises a shorter time limit to this one.
+    pub timeout_at_least: Option<Seconds>,
     /// How long the case may go without any output.
     pub idle_timeout: Option<Seconds>,
     /// When the server is ready: `socket` (the default), a regex for its output, or a mapping.

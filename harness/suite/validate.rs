@@ -10,11 +10,22 @@ use crate::model::Role;
 use crate::yaml::{Document, Either};
 
 /// Names whose values differ from launch to launch. Words that use them are not in the base command.
-pub const LAUNCH_NAMES: &[&str] = &["port", "server_address", "client_address", "good_address", "device", "nic", "tmp"];
+pub const LAUNCH_NAMES: &[&str] = &[
+    "port",
+    "server_address",
+    "client_address",
+    "good_address",
+    "server_host",
+    "program_dir",
+    "binpath",
+    "device",
+    "nic",
+    "tmp",
+];
 /// Names that are known for each process before it is launched.
 const PROCESS_NAMES: &[&str] = &["role", "memory", "rank", "world_size"];
 const HOST_NAMES: &[&str] = &["server", "client"];
-const CASE_NAMES: &[&str] = &["provider", "vars"];
+const CASE_NAMES: &[&str] = &["provider", "vars", "selected_by"];
 
 pub fn fixtures(file: &Fixtures, document: &Document, marks: &[&String]) -> Result<(), InputError> {
     let checker = Checker { document, marks, names: None };
@@ -182,7 +193,7 @@ fn expressions(spec: &Spec) -> Vec<(&'static str, Stage, &Expr)> {
         ("when", Stage::Plan, spec.when.iter().collect()),
         ("if", Stage::Plan, spec.condition.iter().collect()),
         ("clients", Stage::Plan, in_text(&spec.clients)),
-        ("requires", Stage::Plan, required.collect()),
+        ("requires", Stage::Launch, required.collect()),
         ("requires", Stage::Hosts, on_hosts.collect()),
         ("command", Stage::Launch, in_words(&spec.command)),
         ("args", Stage::Launch, in_words(&spec.args)),

@@ -78,9 +78,7 @@ impl Peer {
         let (message, inbox) = (&self.block[offset..][..size], &mut self.inbox[..size]);
         match (&mut self.on_device, is_sender) {
             (None, true) => return self.channel.send(message),
-            (Some((block, _)), true) => {
-                return block.read(offset..offset + size, inbox).and_then(|()| self.channel.send(inbox));
-            }
+            (Some((block, _)), true) => block.read(offset..offset + size, inbox)?,
             (None, false) => self.channel.receive(inbox)?,
             (Some((_, device_inbox)), false) => {
                 self.channel.receive(inbox)?;

@@ -6,6 +6,7 @@ mod support;
 mod cleanup;
 mod devices;
 mod leases;
+mod legacy;
 mod outcomes;
 mod reports;
 mod selection;

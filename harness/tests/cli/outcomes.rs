@@ -25,6 +25,7 @@ use crate::support::Sandbox;
 #[case("printf done", "expect_output: ^done$", "", "passed", "", 0)]
 #[case("echo other", "expect_output: done", "", "failed", "`done` is missing", 1)]
 #[case("echo a WARN b >&2", "forbid_output: WARN", "", "failed", "a WARN b", 1)]
+#[case("echo WARN; exit 61", "forbid_output: WARN", "", "failed", "WARN", 1)]
 #[case("exit 0", "cwd: /nonexistent", "", "error", "/nonexistent", 3)]
 #[case("exit 1", "requires: no-such-program", "", "skipped", "no-such-program is not installed", 0)]
 #[case("exit 1", "requires: {check: 'false', reason: no widget}", "", "skipped", "no widget", 0)]

@@ -1,0 +1,97 @@
+//! `runfabtests.py`.
+
+use clap::Parser;
+
+use super::Common;
+use crate::cli::{preview, run_on_terminal, status, with_selection};
+use crate::input::InputError;
+
+/// The providers for which the Python runner has tests of their own, in place of its default ones.
+const OWN_CATALOGUES: [&str; 3] = ["efa", "shm", "sm2"];
+
+/// Runs libfabric's fabtests, with the flags of its Python runner
+#[derive(Debug, Parser)]
+#[command(name = "runfabtests.py", args_override_self = true, infer_long_args = true)]
+pub struct Python {
+    provider: String,
+    server_id: String,
+    client_id: String,
+    /// Test sets, separated by commas: all, quick, verify, ubertest, or any mark expression
+    #[arg(short = 't', default_value = "quick")]
+    testsets: String,
+    /// A mark expression that must hold as well
+    #[arg(short = 'm', long)]
+    marker_expression: Option<String>,
+    /// An expression over parts of the tests' names
+    #[arg(long)]
+    expression: Option<String>,
+    /// `no` keeps the tests' output out of the JUnit report
+    #[arg(long, value_parser = ["no", "log", "system-out", "system-err", "out-err", "all"])]
+    junit_logging: Option<String>,
+    /// Register device memory through dmabuf
+    #[arg(long)]
+    do_dmabuf_reg_for_hmem: bool,
+    /// Run the tests in a random order
+    #[arg(long)]
+    randomize_test_order: bool,
+    /// The seed of that order
+    #[arg(long)]
+    randomize_seed: Option<u64>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Python {
+    pub fn run(&self) -> Result<u8, InputError> {
+        let common = &self.common;
+        // A shell reads this value there, so it may hold several assignments.
+        let env = shell_words::split(&common.environments.join(" ")).map_err(|error| InputError::at("-E", error))?;
+        let mut native = common.native(&self.provider, &env);
+        native
+            .values("server", [&self.server_id])
+            .values("client", [&self.client_id])
+            .values("marks", [self.marks()])
+            .values("keyword", self.expression.as_deref().map(keywords))
+            .values("exclude", common.exclude_negative_tests.then_some("g00n13s"))
+            .values("seed", self.randomize_seed)
+            .switch("shuffle", self.randomize_test_order)
+            .switch("dmabuf", self.do_dmabuf_reg_for_hmem)
+            .switch("junit-without-output", matches!(self.junit_logging.as_deref(), Some("no" | "log")))
+            .values("show", ["skipped", "all"].get(usize::from(common.verbose.min(3)).wrapping_sub(2)));
+        let (options, rerun) = native.parse()?;
+        let status = with_selection(&options, |prepared| {
+            if common.dry_run {
+                preview::plan(&options, prepared, &prepared.jobs()?)
+            } else {
+                run_on_terminal(&options, prepared, rerun)
+            }
+        })?;
+        // pytest's 3 means a fault in pytest itself.
+        Ok(if status == status::ERROR { status::FAILED } else { status })
+    }
+
+    fn marks(&self) -> String {
+        let sets: Vec<&str> = self.testsets.split(',').map(str::trim).collect();
+        let expression = |&set: &&'_ str| match set {
+            "quick" => "unit or functional or short or ubertest_quick".to_owned(),
+            "all" => "unit or functional or standard or multinode or ubertest_all".to_owned(),
+            "ubertest" => "ubertest_quick".to_owned(),
+            "verify" => "ubertest_verify".to_owned(),
+            other => other.to_owned(),
+        };
+        let catalogue = OWN_CATALOGUES.into_iter().find(|&own| own == self.provider).unwrap_or("default");
+        let mut terms = vec![format!("py_{catalogue}"), sets.iter().map(expression).collect::<Vec<_>>().join(" or ")];
+        terms.extend(sets.contains(&"quick").then(|| "not standard".to_owned()));
+        terms.extend(self.marker_expression.clone().filter(|expression| !expression.trim().is_empty()));
+        terms.iter().map(|term| format!("({term})")).collect::<Vec<_>>().join(" and ")
+    }
+}
+
+/// The tests here have the Python tests' names without `test_`.
+fn keywords(expression: &str) -> String {
+    let spaced = expression.replace('(', " ( ").replace(')', " ) ");
+    let word = |word: &str| {
+        word.strip_prefix("test_").map_or(word.to_owned(), |name| format!("::{}", name.trim_end_matches(".py")))
+    };
+    spaced.split_whitespace().map(word).collect::<Vec<_>>().join(" ")
+}
