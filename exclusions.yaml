@@ -18,7 +18,7 @@ exclusions:
   - match: rdm
     provider: verbs
     reason: verbs has reliable datagrams only under ofi_rxm or ofi_rxd
-  - match: [msg_sockets, cmatose, rc_pingpong]
+  - match: msg_sockets
     provider: efa
     reason: efa has no passive or connected endpoints
   - match: [unexpected_msg -e msg, multi_recv -e msg]
@@ -87,10 +87,7 @@ exclusions:
     reason: waiting on a counter does not work on this provider
   - match: poll
     provider: [efa, ofi_rxd, shm, sm2]
-    reason: the provider has no poll sets
-  - match: -S
-    provider: [ofi_rxd, sm2]
-    reason: libfabric leaves out the tests with this option for this provider
+    reason: the provider cannot be waited on with epoll
 
   # Several nodes
   - match: multinode
@@ -101,9 +98,9 @@ exclusions:
     reason: the provider has no collectives
 
   # One provider's own gaps
-  - match: [ubertest, pd_test, dgram_bw]
+  - match: ubertest
     provider: efa
-    reason: these cannot set efa's registration modes, do not apply to it, or time out on it
+    reason: it cannot set the registration modes that efa needs
   - match: [rdm_pingpong, multi_client, flood, multi_ep, av_xfer, 'fi_rdm\b', sighandler_test, rma, mr_test]
     provider: lnx
     reason: lnx carries tagged messages only

@@ -1,6 +1,34 @@
 //! A pytest-style test runner for network fabrics and GPU clusters.
+//!
+//! # A test target of your own
+//!
+//! With `harness = false` in its `[[test]]` entry, this runs the crate's `suites/`:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     fabrun::main()
+//! }
+//! ```
+//!
+//! [`Harness`] adds cases written in Rust:
+//!
+//! ```no_run
+//! use fabrun::{Harness, Test};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Harness::new()
+//!         .case("kernel::is_linux", &["smoke"], |cluster| {
+//!             assert_eq!(cluster.run(Test::unit("uname"))?[0].output, "Linux\n");
+//!             Ok(())
+//!         })
+//!         .main()
+//! }
+//! ```
+//!
+//! In a plain `#[test]` or `#[rstest]`, start from [`Cluster::from_env`].
 
 mod agent;
+mod api;
 mod builtin;
 mod cli;
 mod execute;
@@ -16,6 +44,8 @@ mod suite;
 mod sys;
 mod yaml;
 
+pub use api::{Cluster, Harness, Stop, Test, main};
 #[doc(hidden)]
 pub use cli::main as cli_main;
-pub use cli::test_main as main;
+pub use model::Role;
+pub use model::result::{DeviceRecord, ProcessRecord};

@@ -96,7 +96,7 @@ impl Queues {
 
 /// Runs the jobs and returns their results in the jobs' order. `report` sees every event.
 pub fn run(
-    run: &Run,
+    run: &'static Run,
     jobs: &[Job],
     workers: usize,
     mailbox: &Mailbox,
@@ -106,6 +106,7 @@ pub fn run(
     for (position, job) in jobs.iter().enumerate() {
         queues.of(job).jobs.insert(position);
     }
+    run.setups.expect(jobs.iter().map(|job| &job.case));
     let workers = workers.min(jobs.len());
     let mut free: BTreeSet<usize> = (0..workers).collect();
     let mut results: Vec<Option<CaseResult>> = vec![None; jobs.len()];
@@ -132,7 +133,9 @@ pub fn run(
                 free.remove(&worker);
                 let sender = mailbox.0.clone();
                 scope.spawn(move || {
-                    let result = run_guarded(run, &jobs[job], Turn { worker, waiting_since }).map(Box::new);
+                    let result =
+                        run_guarded(run, &jobs[job], Turn { worker, waiting_since, may_yield: true, is_nested: false })
+                            .map(Box::new);
                     let _ = sender.send(Message::Done { job, worker, result });
                 });
             }
@@ -166,6 +169,13 @@ pub fn run(
                 }
             }
         }
+        // Tear-downs may print, so their events must be taken while they run.
+        let tear_down = scope.spawn(|| run.setups.tear_down_all());
+        while !tear_down.is_finished() {
+            if let Ok(Message::Event(event)) = mailbox.1.recv_timeout(Duration::from_micros(200)) {
+                report(&event);
+            }
+        }
     });
     for job in queues.0.into_values().flat_map(|queue| queue.jobs) {
         finish(ended_as(&jobs[job], Outcome::NotRun, "interrupted"), report, job);
@@ -185,9 +195,10 @@ impl Queue {
 }
 
 /// A fault in fabrun itself costs one case, not the run and its reports.
-fn run_guarded(run: &Run, job: &Job, turn: Turn) -> Result<CaseResult, String> {
+fn run_guarded(run: &'static Run, job: &Job, turn: Turn) -> Result<CaseResult, String> {
     catch_unwind(AssertUnwindSafe(|| execute::run_case(run, job, turn)))
         .unwrap_or_else(|_| Ok(ended_as(job, Outcome::Error, "fabrun panicked while running this case")))
+        .inspect(|_| run.setups.finished(&job.case))
 }
 
 fn ended_as(job: &Job, outcome: Outcome, reason: &str) -> CaseResult {

@@ -36,7 +36,7 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     let is_selected = !options.request()?.is_default();
     let mut options = options.clone();
     options.selection.all |= !is_selected;
-    let prepared = Prepared::new(&options)?;
+    let prepared = Prepared::new(&options, &[])?;
     let run = options.context(&prepared, &Mailbox::new(), false)?;
     let jobs = prepared.jobs()?;
     let mut programs = vec![Programs::new(); run.hosts.len()];

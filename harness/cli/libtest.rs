@@ -11,6 +11,7 @@ use super::options::Options;
 use super::prepare::Prepared;
 use super::run::{Runner, exit_status, under_nextest};
 use super::{preview, status, variables};
+use crate::execute::RustCase;
 use crate::input::InputError;
 use crate::model::event::Event;
 use crate::model::result::{CaseResult, Outcome, RunReport};
@@ -53,13 +54,13 @@ struct Cli {
     unstable: Option<String>,
 }
 
-pub fn main() -> Result<u8, InputError> {
+pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
     let matches = variables::apply(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).map_err(InputError::new)?;
     if cli.bench {
         return Ok(status::OK);
     }
-    let prepared = Prepared::new(&cli.options)?;
+    let prepared = Prepared::new(&cli.options, rust_cases)?;
     let single = under_nextest();
     // Cargo hands its name filter to every test target, so one that matches nothing here is no fault.
     let is_cargos_filter = prepared.selection.selected > 0 || prepared.request.names_ids();
@@ -147,11 +148,18 @@ impl Reporter for Trials {
                     let _ = trial.send(CaseResult::clone(case));
                 }
             }
-            Event::Output { source, line } => warn(&format!("{source}| {line}")),
-            Event::Note(note) => warn(note),
-            Event::Started(_) => {}
+            other => show_notice(other),
         }
     }
 
     fn finish(&mut self, _: &RunReport) {}
+}
+
+/// Standard output is libtest's, so everything else goes to standard error.
+pub fn show_notice(event: &Event) {
+    match event {
+        Event::Output { source, line } => warn(&format!("{source}| {line}")),
+        Event::Note(note) => warn(note),
+        Event::Started(_) | Event::Finished(_) => {}
+    }
 }

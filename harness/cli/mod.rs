@@ -1,6 +1,9 @@
 //! The front ends. Each is a thin door to the same stages.
 
+mod authoring;
+mod check;
 mod doctor;
+mod explain;
 mod legacy;
 mod libtest;
 mod options;
@@ -16,6 +19,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent::command::AS_FABRUN;
 use crate::builtin;
+use crate::execute::{Run, RustCase};
 use crate::input::InputError;
 use crate::report::failure::Rerun;
 use crate::report::terminal::{Terminal, warn};
@@ -58,6 +62,23 @@ enum Command {
     Plan(Options),
     /// Show what each host has, and what to fix
     Doctor(Options),
+    /// Show a case's commands, and why it runs or does not
+    #[command(override_usage = "fabrun explain [OPTIONS] <ID>...")]
+    Explain(Options),
+    /// Find mistakes in suites and exclusions
+    Check(Options),
+    /// Write a project to start from
+    Init {
+        #[arg(default_value = ".")]
+        directory: std::path::PathBuf,
+    },
+    /// Print the JSON Schema of a kind of file, for editors
+    Schema {
+        #[arg(default_value = "suite")]
+        kind: authoring::FileKind,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The `main` of the `fabrun` executable.
@@ -66,8 +87,28 @@ pub fn main() -> ExitCode {
 }
 
 /// The `main` of a `harness = false` test target.
-pub fn test_main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == AS_FABRUN) { main() } else { finish(libtest::main()) }
+pub fn test_main(rust_cases: Vec<RustCase>) -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == AS_FABRUN) {
+        main()
+    } else {
+        finish(libtest::main(&rust_cases))
+    }
+}
+
+/// A run for a plain test executable, which has no flags of ours and cannot be the agent.
+pub fn context_from_variables() -> Result<&'static Run, InputError> {
+    let matches = variables::apply(<Options as clap::Args>::augment_args(clap::Command::new("fabrun")))
+        .try_get_matches_from(["fabrun"]);
+    let options = matches.and_then(|matches| Options::from_arg_matches(&matches)).map_err(InputError::new)?;
+    let transport = options.transport()?.with_installed_agent().map_err(InputError::new)?;
+    let mut run = options.context_with(
+        &Prepared::new(&options, &[])?,
+        transport,
+        std::sync::Arc::new(|event| libtest::show_notice(&event)),
+        false,
+    );
+    run.settings.user_selected = true;
+    Ok(Box::leak(Box::new(run)))
 }
 
 fn finish(result: Result<u8, InputError>) -> ExitCode {
@@ -95,6 +136,11 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
         Command::Run(options) => with_selection(&options, |prepared| {
             run_on_terminal(&options, prepared, rerun(matches.subcommand().map_or(&matches, |(_, own)| own)))
         }),
+        Command::Explain(options) => explain::explain(&options),
+        Command::Check(options) => check::check(&options),
+        Command::Init { directory } => authoring::init(&directory),
+        Command::Schema { kind } => Ok(authoring::schema(kind)),
+        Command::Completions { shell } => Ok(authoring::completions(shell, command())),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::List(options) => with_selection(&options, preview::list),
         Command::Plan(options) => {
@@ -108,7 +154,7 @@ fn rerun(matches: &ArgMatches) -> Rerun {
 }
 
 fn with_selection(options: &Options, then: impl FnOnce(&Prepared) -> Result<u8, InputError>) -> Result<u8, InputError> {
-    let prepared = Prepared::new(options)?;
+    let prepared = Prepared::new(options, &[])?;
     match prepared.emptiness() {
         Some(why) => {
             warn(&why);

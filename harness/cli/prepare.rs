@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::options::Options;
+use crate::execute::RustCase;
 use crate::input::InputError;
 use crate::plan::hosts::{self, HostSpec};
 use crate::plan::launch::Site;
-use crate::plan::{self, Case, Inputs};
+use crate::plan::{self, Inputs};
 use crate::select::shard::Shard;
 use crate::select::{self, Job, Request, Selection};
 use crate::suite::exclusions::Exclusion;
@@ -20,18 +21,28 @@ pub struct Prepared {
     pub fixtures: Arc<Fixtures>,
     pub exclusions: Vec<Arc<Exclusion>>,
     pub request: Request,
+    pub inputs: Inputs,
+    pub rust_cases: Vec<RustCase>,
     pub site: Arc<Site>,
     pub selection: Selection,
 }
 
 impl Prepared {
-    pub fn new(options: &Options) -> Result<Self, InputError> {
-        let request = options.request()?;
+    pub fn new(options: &Options, rust_cases: &[RustCase]) -> Result<Self, InputError> {
+        let (request, project, inputs) = (options.request()?, options.project(rust_cases)?, options.inputs(None));
         let only_id = if let ([id], true) = (&request.filters[..], request.exact) { Some(id.clone()) } else { None };
-        let (project, cases) = options.expand(only_id)?;
+        let cases = plan::expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
         let selection = select::select(cases, &request, &project.fixtures)?;
         let site = Arc::new(options.site()?);
-        Ok(Self { fixtures: Arc::new(project.fixtures), exclusions: project.exclusions, request, site, selection })
+        Ok(Self {
+            fixtures: Arc::new(project.fixtures),
+            exclusions: project.exclusions,
+            request,
+            inputs,
+            rust_cases: rust_cases.to_vec(),
+            site,
+            selection,
+        })
     }
 
     /// The cases with their exclusions and hosts. Every command is filled in once here, so that a
@@ -66,26 +77,42 @@ impl Prepared {
 }
 
 impl Options {
-    /// Reads the files and makes every case, or only the one with this id.
-    pub fn expand(&self, only_id: Option<String>) -> Result<(Project, Vec<Case>), InputError> {
-        let vars = self.vars();
+    pub fn project(&self, rust_cases: &[RustCase]) -> Result<Project, InputError> {
         let root = self.files.project.clone().unwrap_or_default();
         if self.files.project.is_some() && !root.is_dir() {
             return Err(InputError::at("--project", format!("{} is not a directory", root.display())));
         }
-        let project = Project::load(&Sources {
+        Project::load(&Sources {
             root: Some(root).filter(|_| !self.files.embedded),
             default_exclusions: !self.files.no_default_exclusions,
             suites: self.files.suites.clone(),
             exclusion_files: self.files.exclusions.clone(),
             exclude_patterns: self.files.exclude.clone(),
-            vars: vars.iter().map(|(name, _)| name.clone()).collect(),
-        })?;
-        let cases = plan::expand(
-            &project,
-            &Inputs { provider: self.commands.provider.clone(), marks: self.selection.marks.clone(), vars, only_id },
-        )?;
-        Ok((project, cases))
+            vars: self.vars().into_iter().map(|(name, _)| name).collect(),
+            rust_cases: rust_cases.iter().map(|case| (case.id.clone(), case.marks.clone())).collect(),
+        })
+    }
+
+    pub fn inputs(&self, only_id: Option<String>) -> Inputs {
+        Inputs {
+            provider: self.commands.provider.clone(),
+            marks: self.selection.marks.clone(),
+            vars: self.vars(),
+            only_id,
+        }
+    }
+
+    /// libfabric's runners have `-e` for exclusions and `-E` for variables, which people mix up.
+    pub fn misplaced_assignments(&self) -> impl Iterator<Item = String> {
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let names = self
+            .files
+            .exclude
+            .iter()
+            .filter_map(move |pattern| pattern.split_once('=').filter(|(name, _)| is_name(name)));
+        names.map(|(name, _)| {
+            format!("--exclude {name}=…: this excludes tests and sets no variable; did you mean --env (-E)?")
+        })
     }
 
     /// Flags such as `--oob` only set a var, which the conventions in `fixtures/` act on.

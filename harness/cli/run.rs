@@ -15,13 +15,14 @@ use crate::model::event::Event;
 use crate::model::result::{FORMAT_VERSION, Outcome, RunReport};
 use crate::report::Reporter;
 use crate::report::files::{Format, Journal, ReportFiles};
+use crate::report::terminal::warn;
 use crate::schedule::{self, Mailbox};
 use crate::select::Job;
 use crate::{interrupt, sys};
 
 /// A run that is ready to start.
 pub struct Runner {
-    pub run: Run,
+    pub run: &'static Run,
     pub jobs: Vec<Job>,
     mailbox: Mailbox,
     report: RunReport,
@@ -37,16 +38,32 @@ pub fn under_nextest() -> bool {
 impl Options {
     /// `single` is set when nextest runs one case in this process.
     pub fn context(&self, prepared: &Prepared, mailbox: &Mailbox, single: bool) -> Result<Run, InputError> {
+        Ok(self.context_with(prepared, self.transport()?, mailbox.notifier(), single))
+    }
+
+    pub fn context_with(
+        &self,
+        prepared: &Prepared,
+        transport: Transport,
+        notify: Arc<dyn Fn(Event) + Send + Sync>,
+        single: bool,
+    ) -> Run {
         let running = &self.running;
-        let transport = Arc::new(self.transport()?);
+        let transport = Arc::new(transport);
         let slot =
             std::env::var("NEXTEST_TEST_GLOBAL_SLOT").ok().and_then(|slot| slot.parse::<u16>().ok()).map(usize::from);
         let names_cases = !prepared.request.filters.is_empty() && !single;
-        Ok(Run {
+        Run {
             site: prepared.site.clone(),
             fixtures: prepared.fixtures.clone(),
             hosts: prepared.site.hosts.iter().map(|spec| Host::new(spec.clone(), transport.clone())).collect(),
-            notify: mailbox.notifier(),
+            notify,
+            exclusions: prepared.exclusions.clone(),
+            inputs: prepared.inputs.clone(),
+            vars: prepared.inputs.scope(&prepared.fixtures, &Default::default()),
+            rust_cases: prepared.rust_cases.iter().map(|case| (case.id.clone(), case.body.clone())).collect(),
+            setups: Default::default(),
+            errors: Default::default(),
             settings: Settings {
                 timeout: running.timeout,
                 timeout_scale: running.timeout_scale,
@@ -65,7 +82,7 @@ impl Options {
                 nocapture: running.nocapture && !single,
                 out: self.out_directory(single),
             },
-        })
+        }
     }
 
     pub fn transport(&self) -> Result<Transport, InputError> {
@@ -106,7 +123,8 @@ impl Runner {
     pub fn new(options: &Options, prepared: &Prepared, mut jobs: Vec<Job>, single: bool) -> Result<Self, InputError> {
         interrupt::install().map_err(|error| InputError::new(format!("cannot handle signals: {error}")))?;
         let mailbox = Mailbox::new();
-        let run = options.context(prepared, &mailbox, single)?;
+        let run = &*Box::leak(Box::new(options.context(prepared, &mailbox, single)?));
+        options.misplaced_assignments().for_each(|finding| warn(&finding));
         if options.running.shuffle {
             let seed = options.running.seed.unwrap_or_else(|| fastrand::u64(..1 << 31));
             fastrand::Rng::with_seed(seed).shuffle(&mut jobs);
@@ -138,13 +156,14 @@ impl Runner {
         let room = |&(server, client): &(usize, usize)| cores.get(server).min(cores.get(client)).copied().unwrap_or(1);
         let workers = run.settings.workers.unwrap_or_else(|| run.site.pairs.iter().map(room).sum());
 
-        report.cases = schedule::run(&run, &jobs, workers, &mailbox, &mut |event| {
+        report.cases = schedule::run(run, &jobs, workers, &mailbox, &mut |event| {
             if let Event::Finished(case) = event {
                 journal.add(case);
             }
             reporter.event(event);
         });
         drop(mailbox);
+        report.errors.append(&mut sys::lock(&run.errors));
         report.errors.extend(run.hosts.iter().filter_map(Host::failure));
         report.retries =
             Some(host::retry_statistics(&run.hosts)).filter(|it| it.total.retried > 0 || !run.site.is_local());

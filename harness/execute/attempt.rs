@@ -6,13 +6,19 @@ use super::crew::{Crew, Limits};
 use super::lease::Wish;
 use super::pair::Pair;
 use super::requires::Needs;
+use super::setup::CaseFixtures;
 use super::tally::Tally;
 use super::{Halt, Run, file_name};
+use crate::interrupt;
 use crate::model::event::Event;
 use crate::model::judge::{Ending, Rules, Verdict};
 use crate::model::result::{CaseResult, Outcome};
+use crate::plan::Case;
+use crate::plan::launch::Launch;
 use crate::select::Job;
 use crate::suite::exclusions::Expectation;
+use crate::suite::spec::Kind;
+use crate::sys::lock;
 
 /// A case's turn on a worker.
 #[derive(Debug, Clone, Copy)]
@@ -20,10 +26,14 @@ pub struct Turn {
     pub worker: usize,
     /// Since when cases like it have been refused their leases.
     pub waiting_since: Instant,
+    /// Whether a refusal goes back to the scheduler.
+    pub may_yield: bool,
+    /// Set for a test inside a Rust case, which already holds the hosts.
+    pub is_nested: bool,
 }
 
 /// Runs a case. An error says who holds a lease that it needs; nothing has run then.
-pub fn run_case(run: &Run, job: &Job, turn: Turn) -> Result<CaseResult, String> {
+pub fn run_case(run: &'static Run, job: &Job, turn: Turn) -> Result<CaseResult, String> {
     let mut result = job.blank_result();
     if result.excluded {
         return Ok(CaseResult { outcome: Some(Outcome::Skipped), duration_s: Some(0.0), attempts: Some(0), ..result });
@@ -84,51 +94,86 @@ fn weigh_expectation(job: &Job, verdict: Verdict) -> Verdict {
     }
 }
 
-fn attempt(run: &Run, job: &Job, turn: Turn, tally: &mut Tally, result: &mut CaseResult) -> Result<Verdict, Halt> {
+fn attempt(
+    run: &'static Run,
+    job: &Job,
+    turn: Turn,
+    tally: &mut Tally,
+    result: &mut CaseResult,
+) -> Result<Verdict, Halt> {
     let case = &job.case;
     let seats = run.site.seats(case, job.pair)?;
     let needs = Needs::of(run, case, &seats)?;
     needs.check()?;
 
     let number = result.earlier_attempts.len() + 1;
-    let since = if number == 1 { turn.waiting_since } else { Instant::now() };
-    let mut held = Wish { run, case, seats: &seats, worker: turn.worker, since, may_yield: number == 1 }.acquire()?;
+    let turn = if number == 1 { turn } else { Turn { waiting_since: Instant::now(), may_yield: false, ..turn } };
+    let mut held = Wish { run, case, seats: &seats, turn }.acquire()?;
     held.grants.iter_mut().zip(&seats).for_each(|(grant, seat)| grant.program_dir = needs.program_dir(seat));
     super::devices::wait_until_unused(run, &seats, &held.grants)?;
-    let launches = run.site.launches(case, &seats, held.grants.clone())?;
     seats.iter().for_each(|seat| tally.uses(seat.host));
-    (run.notify)(Event::Started(case.id.clone()));
+    if !turn.is_nested {
+        (run.notify)(Event::Started(case.id.clone()));
+    }
 
     let mut logs = run.settings.out.join("logs").join(file_name(&case.id));
     logs.extend((number > 1).then(|| format!("attempt-{number}")));
-    let limit = |limit| run.settings.scaled(limit);
-    let timeout = case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0);
-    let limits = Limits {
-        timeout: limit(timeout)
-            .and_then(|_| limit(case.get(|spec| spec.timeout_at_least).map_or(timeout, |least| timeout.max(least.0)))),
-        idle: case.get(|spec| spec.idle_timeout).and_then(|idle| limit(idle.0)),
-    };
-    let mut crew = Crew::new(run, &case.id, logs, limits);
-    let verdict = Pair::new(case, &crew).run(&mut crew, launches);
-    let stopped = crew.stop_all(Ending::Stopped);
+    let mut fixtures = CaseFixtures::default();
+    let verdict = fixtures.set_up(run, case, &seats, &mut held.grants, &logs).and_then(|()| {
+        let launches = run.site.launches(case, &seats, held.grants.clone())?;
+        execute(Crew::new(run, &case.id, logs, limits(run, case)), job, turn, launches, result)
+    });
+    let failures = fixtures.finish();
+    lock(&run.errors).extend(failures.iter().map(|failure| format!("after {}: {failure}", case.id)));
+    verdict
+}
 
-    *result.duration_s.get_or_insert(0.0) += crew.started.elapsed().as_secs_f64();
-    result.processes = crew.records();
+pub fn limits(run: &Run, case: &Case) -> Limits {
+    let timeout = case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0);
+    let least = case.get(|spec| spec.timeout_at_least).filter(|_| !timeout.is_zero());
+    Limits {
+        timeout: run.settings.scaled(least.map_or(timeout, |least| timeout.max(least.0))),
+        idle: case.get(|spec| spec.idle_timeout).and_then(|idle| run.settings.scaled(idle.0)),
+    }
+}
+
+/// Hands the case to the module of its kind, and sees that nothing of it is left.
+fn execute(
+    mut crew: Crew,
+    job: &Job,
+    turn: Turn,
+    launches: Vec<Launch>,
+    result: &mut CaseResult,
+) -> Result<Verdict, Halt> {
+    let (run, case, timeout) = (crew.run, &job.case, crew.limits.timeout);
+    let verdict = match case.test.kind {
+        Kind::Unit | Kind::ClientServer | Kind::Multinode => Pair::new(case, &crew).run(&mut crew, launches),
+        Kind::Rust => {
+            let verdict;
+            (verdict, result.processes) =
+                run.rust_cases[&case.id](run, job, Turn { may_yield: false, is_nested: true, ..turn });
+            if interrupt::signal().is_some() && !verdict.is_pass() { Err(Halt::Interrupted) } else { Ok(verdict) }
+        }
+    };
+    let stopped = crew.stop_all(Ending::Stopped);
+    let took = crew.started.elapsed();
+    *result.duration_s.get_or_insert(0.0) += took.as_secs_f64();
+    result.processes.extend(crew.records());
     result.warnings.append(&mut crew.warnings);
+    let verdict = verdict.and_then(|verdict| stopped.map(|()| verdict))?;
+
     // fabtests reports a device that fails to start as ENODATA, like a feature that is missing.
     if let Some(device) = result.processes.iter().find_map(|process| process.device.as_ref())
-        && verdict.as_ref().is_ok_and(|verdict| *verdict == Verdict::skip("ENODATA"))
+        && verdict == Verdict::skip("ENODATA")
     {
         result
             .warnings
             .push(format!("skipped with ENODATA although {device} is present; the device may have failed to start"));
     }
-    if let (Some(limit), true) = (limits.timeout, verdict.as_ref().is_ok_and(Verdict::is_pass))
-        && crew.started.elapsed() > limit.mul_f64(0.8)
-    {
+    if let Some(limit) = timeout.filter(|limit| verdict.is_pass() && (limit.mul_f64(0.8)..*limit).contains(&took)) {
         result.warnings.push(format!("it used over 80% of its time limit of {limit:?}"));
     }
-    verdict.and_then(|verdict| stopped.map(|()| verdict))
+    Ok(verdict)
 }
 
 /// Why a case will be skipped, as far as that can be known without running anything.

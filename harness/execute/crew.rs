@@ -79,8 +79,10 @@ pub struct Limits {
     pub idle: Option<Duration>,
 }
 
-pub struct Crew<'a> {
-    pub run: &'a Run,
+pub struct Crew {
+    pub run: &'static Run,
+    /// Set for a tear-down, which must run after Ctrl-C too.
+    pub ignores_interrupts: bool,
     pub members: Vec<Member>,
     /// Members in the order in which they ended.
     pub ended: Vec<usize>,
@@ -92,15 +94,16 @@ pub struct Crew<'a> {
     news: (Sender<News>, Receiver<News>),
 }
 
-impl<'a> Crew<'a> {
+impl Crew {
     /// `owner` is the case's id, and `logs` the directory for its logs.
-    pub fn new(run: &'a Run, owner: &str, logs: PathBuf, limits: Limits) -> Self {
+    pub fn new(run: &'static Run, owner: &str, logs: PathBuf, limits: Limits) -> Self {
         let (members, ended, warnings) = Default::default();
         Self {
             run,
             members,
             ended,
             started: Instant::now(),
+            ignores_interrupts: false,
             limits,
             warnings,
             owner: owner.to_owned(),
@@ -160,7 +163,7 @@ impl<'a> Crew<'a> {
             let deadline = self.limits.timeout.map(|limit| self.started + limit);
             let pause = [until, deadline].into_iter().flatten().map(|at| at.saturating_duration_since(Instant::now()));
             let heard = self.hear(pause.fold(interrupt::POLL, Duration::min))?;
-            if interrupt::signal().is_some() {
+            if interrupt::signal().is_some() && !self.ignores_interrupts {
                 return Err(Halt::Interrupted);
             } else if heard {
                 continue;

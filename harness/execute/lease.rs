@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Halt, Run};
+use super::{Halt, Run, Turn};
 use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
 use crate::host::link::{Lease, Link};
 use crate::interrupt;
@@ -38,11 +38,7 @@ pub struct Wish<'a> {
     pub run: &'a Run,
     pub case: &'a Case,
     pub seats: &'a [Seat],
-    pub worker: usize,
-    /// When the case began to wait.
-    pub since: Instant,
-    /// Whether a refusal goes back to the scheduler, which can run another case meanwhile.
-    pub may_yield: bool,
+    pub turn: Turn,
 }
 
 impl Wish<'_> {
@@ -54,20 +50,20 @@ impl Wish<'_> {
             let machine = machines.entry(link.hello.machine.clone());
             machine.or_insert(Machine { link, host: seat.host, seats: Vec::new() }).seats.push(position);
         }
-        let exclusive = self.case.is_exclusive();
+        let exclusive = self.case.is_exclusive() && !self.turn.is_nested;
         let mut gates = Vec::new();
         for machine in machines.values().filter(|_| exclusive) {
             let request = LeaseRequest { claims: vec![Claim::one(GATE, Mode::Exclusive)], ..self.request() };
             gates.push(self.persist(false, || self.take(machine.host, &machine.link, request.clone()))?.0);
         }
-        self.persist(self.may_yield && !exclusive, || self.take_all(&machines, exclusive))
+        self.persist(self.turn.may_yield && !exclusive, || self.take_all(&machines, exclusive))
     }
 
     fn persist<T>(&self, may_yield: bool, attempt: impl Fn() -> Result<T, Halt>) -> Result<T, Halt> {
         let limit = self.run.settings.lease_timeout;
         loop {
             match attempt() {
-                Err(Halt::Blocked(why)) if self.since.elapsed() >= limit => {
+                Err(Halt::Blocked(why)) if self.turn.waiting_since.elapsed() >= limit => {
                     return Err(Halt::error(format!("no lease within {limit:?} (--lease-timeout): {why}")));
                 }
                 Err(Halt::Blocked(_)) if !may_yield => {}
@@ -90,7 +86,10 @@ impl Wish<'_> {
             hosts.sort_by_key(|&host| (host != machine.host, host));
             hosts.dedup();
             for host in hosts {
-                let mut request = LeaseRequest { tmp: self.case.uses("tmp"), ..self.request() };
+                let mut request = LeaseRequest {
+                    tmp: self.case.uses("tmp") || !self.case.test.fixtures.is_empty(),
+                    ..self.request()
+                };
                 if host == self.seats[0].host {
                     request.free_port = true;
                     request.fixed_ports = self.case.fixed_ports();
@@ -131,7 +130,8 @@ impl Wish<'_> {
         loop {
             let mut names = BTreeSet::new();
             for (position, seat, inventory) in &users {
-                let index = seat.device.unwrap_or(settings.first_device + self.worker + step) % inventory.visible.len();
+                let index =
+                    seat.device.unwrap_or(settings.first_device + self.turn.worker + step) % inventory.visible.len();
                 grants[*position].pin(&self.run.site, self.case, seat, inventory, index);
                 names.insert(inventory.lease_name(seat.memory, index));
             }
@@ -150,6 +150,7 @@ impl Wish<'_> {
             return vec![Claim::one(HOST, Mode::Exclusive)];
         }
         let mut claims = vec![Claim::one(GATE, Mode::Pass), Claim::one(HOST, Mode::Shared)];
+        claims.retain(|_| !self.turn.is_nested);
         if self.run.settings.workers.is_none() && self.case.flag(|spec| spec.busy) {
             let cores = machine.link.hello.cores;
             let names = (0..cores).map(|core| format!("core {core}")).collect();

@@ -8,10 +8,12 @@ mod evidence;
 mod lease;
 mod pair;
 mod requires;
+mod setup;
 mod tally;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::agent::protocol::Program;
@@ -20,9 +22,14 @@ use crate::host::{Host, HostError};
 use crate::input::InputError;
 use crate::model::event::Event;
 use crate::model::judge::{Ending, Verdict};
+use crate::model::result::ProcessRecord;
 use crate::model::stable_hash;
+use crate::plan::Inputs;
 use crate::plan::launch::{Launch, Site};
+use crate::select::Job;
+use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
+use crate::suite::template::Scope;
 pub use attempt::{Turn, known_skip, run_case};
 pub use lease::RETRY_AFTER;
 
@@ -63,12 +70,31 @@ impl Settings {
     }
 }
 
-/// What all cases of a run share.
+/// A case written in Rust.
+#[derive(Clone)]
+pub struct RustCase {
+    pub id: String,
+    pub marks: Vec<String>,
+    pub body: Arc<RustBody>,
+}
+
+type RustBody = dyn Fn(&'static Run, &Job, Turn) -> (Verdict, Vec<ProcessRecord>) + Send + Sync;
+
+/// What all cases of a run share. It lives as long as the process, because fixtures and the
+/// library's types keep it beyond any one call.
 pub struct Run {
     pub site: Arc<Site>,
     pub fixtures: Arc<Fixtures>,
     pub hosts: Vec<Host>,
     pub settings: Settings,
+    pub exclusions: Vec<Arc<Exclusion>>,
+    pub inputs: Inputs,
+    /// The vars and the provider.
+    pub vars: Scope,
+    pub rust_cases: HashMap<String, Arc<RustBody>>,
+    pub setups: setup::Store,
+    /// What fails the run apart from its cases.
+    pub errors: Mutex<Vec<String>>,
     pub notify: Arc<dyn Fn(Event) + Send + Sync>,
 }
 

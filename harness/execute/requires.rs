@@ -146,7 +146,10 @@ impl<'a> Needs<'a> {
     }
 
     fn own_programs(&self) -> Result<(), Halt> {
-        // A program in the case's own directory does not exist before the case does.
+        // A program in the case's own directory does not exist before the case does, and a fixture may make one.
+        if !self.case.test.fixtures.is_empty() {
+            return Ok(());
+        }
         for launch in self.launches.iter().filter(|launch| !launch.is_run_from(&launch.grant.tmp)) {
             let program = self.run.program_of(launch).without_wrapper(&launch.program);
             match self.absence(launch.seat, &program)?.map(|absence| self.with_remedy(absence)) {

@@ -14,7 +14,7 @@ use super::ssh::config::{HostConfig, ssh_arguments};
 use super::ssh::known_hosts::{KnownHost, UNKNOWN_KEY_REMEDY};
 use super::stream::ByteStream;
 use crate::agent::command::AS_FABRUN;
-use crate::agent::protocol::{Program, Request};
+use crate::agent::protocol::{self, Program, Request};
 use crate::builtin::ENVIRONMENT_MARKER;
 use crate::plan::hosts::{Destination, HostSpec};
 use crate::sys::lock;
@@ -81,6 +81,20 @@ impl Drop for Permit<'_> {
 }
 
 impl Transport {
+    /// Uses `FABRUN_AGENT`, or the `fabrun` on PATH, as this machine's agent.
+    pub fn with_installed_agent(self) -> Result<Self, String> {
+        let agent = PathBuf::from(std::env::var_os("FABRUN_AGENT").unwrap_or("fabrun".into()));
+        let answer = Command::new(&agent).args(["agent", "--protocol"]).output();
+        if answer.is_ok_and(|answer| answer.stdout.trim_ascii() == protocol::VERSION.as_bytes()) {
+            return Ok(Self { installed_agent: Some(agent), ..self });
+        }
+        let version = env!("CARGO_PKG_VERSION");
+        Err(format!(
+            "`{}` is not fabrun {version}; install that with cargo, or give its path in FABRUN_AGENT",
+            agent.display()
+        ))
+    }
+
     /// One attempt.
     pub fn connect(&self, host: &HostSpec) -> Result<Arc<Link>, Fault> {
         let through = |prefix: &[&str], via| {

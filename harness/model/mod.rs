@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 /// What a process does in its case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
     /// The lone process of a `unit` case.
     Host,

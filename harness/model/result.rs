@@ -64,6 +64,7 @@ impl Outcome {
 
 /// A process as it is planned or was run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ProcessRecord {
     /// What it does in its case.
     pub role: Role,
@@ -123,6 +124,7 @@ pub fn join_words(words: &[String]) -> String {
 
 /// The device that a process was given.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct DeviceRecord {
     /// `cuda`, `neuron` or `rocr`.
     pub kind: String,

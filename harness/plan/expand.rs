@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::Case;
 use crate::input::{InputError, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::suite::fixtures::Fixtures;
-use crate::suite::project::Project;
 use crate::suite::spec::Layer;
 use crate::suite::template::{Scope, print, scalar_value};
 use crate::suite::{NamedAxis, Test};
@@ -19,7 +19,7 @@ use crate::yaml::{Either, NodeId, Scalar};
 pub const MAX_CASES: usize = 1_000_000;
 
 /// The flags that decide which cases exist.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Inputs {
     pub provider: Option<String>,
     pub marks: Option<BoolExpr>,
@@ -28,12 +28,22 @@ pub struct Inputs {
     pub only_id: Option<String>,
 }
 
-pub fn expand(project: &Project, inputs: &Inputs) -> Result<Vec<Case>, InputError> {
+impl Inputs {
+    /// The vars and the provider. `own` are a test's vars, which only flags override.
+    pub fn scope(&self, fixtures: &Fixtures, own: &IndexMap<String, Scalar>) -> Scope {
+        let vars = fixtures.vars.iter().chain(own).chain(self.vars.iter().map(|(name, value)| (name, value)));
+        let vars = Scope::default().with(vars.map(|(name, value)| (name.as_str(), scalar_value(value))));
+        let provider = self.provider.as_ref().or(fixtures.providers.default.as_ref());
+        vars.with([("vars", vars.to_value()), ("provider", provider.cloned().unwrap_or_default().into())])
+    }
+}
+
+pub fn expand(tests: &[Arc<Test>], fixtures: &Fixtures, inputs: &Inputs) -> Result<Vec<Case>, InputError> {
     let could_give_id = |test: &&Arc<Test>| inputs.only_id.as_ref().is_none_or(|id| id.starts_with(&test.path));
     let mut matrices = Vec::new();
     let mut total = 0_usize;
-    for test in project.tests.iter().filter(could_give_id) {
-        let matrix = Matrix::new(test, &project.fixtures, inputs)?;
+    for test in tests.iter().filter(could_give_id) {
+        let matrix = Matrix::new(test, fixtures, inputs)?;
         total = total.saturating_add(matrix.size());
         if total > MAX_CASES {
             return Err(test.error_at("params", format!("this test takes the run over the limit of {MAX_CASES} cases")));
@@ -83,16 +93,8 @@ struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     fn new(test: &'a Arc<Test>, fixtures: &Fixtures, inputs: &Inputs) -> Result<Self, InputError> {
-        let given = inputs.vars.iter().map(|(name, value)| (name, value));
-        let vars = fixtures.vars.iter().chain(&test.vars).chain(given);
-        let vars = Scope::default().with(vars.map(|(name, value)| (name.as_str(), scalar_value(value))));
-        let provider = inputs.provider.as_ref().or(fixtures.providers.default.as_ref());
-        let scope = vars.with([
-            ("vars", vars.to_value()),
-            ("selected_by", deciding_marks(test, inputs.marks.as_ref())),
-            ("provider", provider.cloned().unwrap_or_default().into()),
-        ]);
-
+        let scope =
+            inputs.scope(fixtures, &test.vars).with([("selected_by", deciding_marks(test, inputs.marks.as_ref()))]);
         let order = scope.get("parameter_order").map(print).unwrap_or_default();
         let order = order.split(',').filter_map(|name| fixtures.parameters.get_index_of(name)).collect();
         let mut matrix = Self { test, scope, order, fixed: Choice::default(), axes: Vec::new() };

@@ -60,6 +60,9 @@ pub struct Grant {
     pub device: Option<DeviceRecord>,
     /// Variables that pin the process to its device.
     pub env: Vec<(String, String)>,
+    /// Each fixture's name and values.
+    pub fixtures: Vec<(String, Value)>,
+    pub fixture_env: Vec<(String, String)>,
 }
 
 impl Grant {
@@ -116,6 +119,8 @@ impl Site {
         let (server, client) = self.pairs[pair];
         let seat = |role, rank, host| Seat { role, rank, host, memory: case.memory(role), device: None };
         Ok(match case.test.kind {
+            // It launches nothing itself, but holds the hosts for the tests that it runs.
+            Kind::Rust => vec![seat(Role::Host, None, server), seat(Role::Host, None, client)],
             Kind::Unit => vec![seat(Role::Host, None, server)],
             Kind::ClientServer => vec![seat(Role::Server, None, server), seat(Role::Client, None, client)],
             Kind::Multinode => {
@@ -132,7 +137,7 @@ impl Site {
     pub fn launches(&self, case: &Case, seats: &[Seat], grants: Vec<Grant>) -> Result<Vec<Launch>, InputError> {
         let launch =
             |(&seat, grant)| self.launch(case, seats, seat, grant).map_err(|why| case.error_at("command", why));
-        seats.iter().zip(grants).map(launch).collect()
+        seats.iter().zip(grants).filter(|_| case.test.kind != Kind::Rust).map(launch).collect()
     }
 
     /// The launches with stand-ins for what only a host can grant.
@@ -144,6 +149,15 @@ impl Site {
                 program_dir: self.hosts[seat.host].binpath.clone().unwrap_or("BINPATH".to_owned()),
                 ..Grant::default()
             };
+            for used in &case.test.fixtures {
+                let stand_in = |value| {
+                    if value == "port" { Value::from(20001) } else { format!("<{}.{value}>", used.name).into() }
+                };
+                grant.fixtures.push((
+                    used.name.clone(),
+                    Scope::default().with(used.value_names().map(|value| (value, stand_in(value)))).to_value(),
+                ));
+            }
             if seat.memory != Memory::Host {
                 let count = self.assumed_count(seat.memory).max(1);
                 grant.pin(
@@ -186,7 +200,7 @@ impl Site {
             |given: &Option<String>, seat: &Seat| given.clone().unwrap_or(self.hosts[seat.host].address.clone());
         let server_address = address(&self.server_address, &seats[0]);
         let client = if seat.role == Role::Client { &seat } else { seats.get(1).unwrap_or(&seat) };
-        process_scope(case, seat.role, seat.rank, seats.len()).with([
+        process_scope(case, seat.role, seat.rank, seats.len()).with(grant.fixtures.iter().cloned()).with([
             ("port", Value::from(grant.port)),
             ("tmp", grant.tmp.as_str().into()),
             ("binpath", self.hosts[seat.host].binpath.clone().into()),
@@ -222,7 +236,7 @@ impl Site {
         argv.splice(..0, self.wrapper.iter().cloned());
 
         let mut env = self.host_env(seat.host);
-        env.extend(grant.env.iter().cloned());
+        env.extend(grant.fixture_env.iter().chain(&grant.env).cloned());
         for (name, value) in specs.iter().flat_map(|spec| &spec.env) {
             env.insert(name.clone(), value.fill(&scope)?);
         }
@@ -265,7 +279,10 @@ fn words<'a>(case: &'a Case, role: Role, specs: &[&'a Spec]) -> Result<impl Iter
 
 /// What exclusion patterns are searched in: each role's program and test arguments.
 pub fn base_commands(case: &Case) -> Result<Vec<String>, InputError> {
-    let is_launch_name = |name: &str| LAUNCH_NAMES.contains(&name.split('.').next().unwrap_or(name));
+    let is_launch_name = |path: &str| {
+        let name = path.split('.').next().unwrap_or(path);
+        LAUNCH_NAMES.contains(&name) || case.test.fixtures.iter().any(|used| used.name == name)
+    };
     let clients = case.get(|spec| spec.clients.as_ref()).map(|count| case.count("clients", count)).transpose()?;
     let world_size = if case.test.kind == Kind::Multinode { clients.unwrap_or(2) + 1 } else { case.roles().len() };
     let base_command = |&role: &Role| {

@@ -73,6 +73,7 @@ impl Case {
     /// The distinct roles of its processes.
     pub fn roles(&self) -> &'static [Role] {
         match self.test.kind {
+            Kind::Rust => &[],
             Kind::Unit => &[Role::Host],
             Kind::ClientServer | Kind::Multinode => &[Role::Server, Role::Client],
         }

@@ -35,6 +35,11 @@ impl Request {
         self.keywords.is_none() && self.marks.is_none() && !self.all && !self.suites_given && self.provider.is_none()
     }
 
+    /// The shard of each of the selected ids.
+    pub fn assign(&self, ids: &[&str]) -> Vec<usize> {
+        shard::assign(ids, self.shard.count)
+    }
+
     pub fn names_ids(&self) -> bool {
         self.exact && !self.filters.is_empty()
     }
@@ -118,7 +123,7 @@ pub fn select(mut cases: Vec<Case>, request: &Request, fixtures: &Fixtures) -> R
     let matching = cases.iter().filter(|case| request.passes_filters(&case.id)).count();
     if shard.count > 1 {
         let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).collect();
-        let mut shards = shard::assign(&ids, shard.count).into_iter();
+        let mut shards = request.assign(&ids).into_iter();
         cases.retain(|_| shards.next() == Some(shard.index));
     }
     cases.retain(|case| request.passes_filters(&case.id));

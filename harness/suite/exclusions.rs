@@ -70,6 +70,10 @@ impl Exclusion {
         }
     }
 
+    pub fn is_embedded(&self) -> bool {
+        matches!(&self.origin, Origin::Yaml(document, _) if document.name.starts_with(super::project::EMBEDDED))
+    }
+
     /// As in libfabric, `core;util` takes the exclusions of its utility provider.
     pub fn is_for(&self, provider: &str, convention: &str) -> bool {
         let top = provider.rsplit(';').next().unwrap_or(provider);

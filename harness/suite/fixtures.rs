@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::setup::Definitions;
 use super::spec::{Layer, Rows};
 use super::template::Template;
 use super::validate;
@@ -26,6 +27,8 @@ pub struct Fixtures {
     /// Values that `--set` can replace.
     pub vars: IndexMap<String, Scalar>,
     pub conventions: IndexMap<String, Arc<Convention>>,
+    /// Set-up and tear-down, by name.
+    pub fixtures: Definitions,
     pub selection: Selection,
     pub providers: Providers,
 }
@@ -69,6 +72,8 @@ pub struct Selection {
     pub with_provider: Option<Template>,
     /// Marks whose cases run only when `-m` names the mark, or under `--all`.
     pub opt_in: List<String>,
+    /// Marks that describe a case but are not a test set, for `fabrun check`.
+    pub labels: List<String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -88,13 +93,20 @@ impl Fixtures {
         for (file, document) in files.iter().zip(documents) {
             validate::fixtures(file, document, &marks)?;
         }
-        Ok(files.into_iter().fold(Self::default(), Self::overlay))
+        let defined: Vec<Definitions> = files.iter().map(|file| file.fixtures.clone()).collect();
+        let all = files.into_iter().fold(Self::default(), Self::overlay);
+        for (definitions, document) in defined.iter().zip(documents) {
+            definitions.keys().try_for_each(|name| validate::setup(name, &all.fixtures, definitions, document))?;
+        }
+        Ok(all)
     }
 
     fn overlay(mut self, file: Self) -> Self {
         self.marks.extend(file.marks);
         self.parameters.extend(file.parameters);
         self.lists.extend(file.lists);
+        self.fixtures.extend(file.fixtures);
+        self.selection.labels.0.extend(file.selection.labels.0);
         self.vars.extend(file.vars);
         self.conventions.extend(file.conventions);
         self.selection.default = file.selection.default.or(self.selection.default);

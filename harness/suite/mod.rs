@@ -3,6 +3,7 @@
 pub mod exclusions;
 pub mod fixtures;
 pub mod project;
+pub mod setup;
 pub mod spec;
 pub mod template;
 pub mod validate;
@@ -19,6 +20,7 @@ use serde::de::IgnoredAny;
 use crate::input::{InputError, unknown};
 use crate::yaml::{At, Document, Either, List, NodeId, Scalar};
 use fixtures::{Convention, Fixtures};
+use setup::Used;
 use spec::{Axis, Kind, Layer, Rows};
 
 /// A file of tests.
@@ -57,6 +59,8 @@ pub struct Test {
     pub with: IndexMap<At<String>, Scalar>,
     pub vars: IndexMap<String, Scalar>,
     pub lists: Arc<IndexMap<String, Rows>>,
+    /// In the order in which they are set up.
+    pub fixtures: Vec<Used>,
 }
 
 #[derive(Debug)]
@@ -78,13 +82,13 @@ impl Test {
 
 impl SuiteFile {
     /// `prefix` begins the tests' ids. `marks` and `vars` are all those that the run knows.
-    fn into_tests(
+    pub fn into_tests(
         self,
         prefix: &str,
         document: &Arc<Document>,
         fixtures: &Fixtures,
         vars: &[&str],
-    ) -> Result<Vec<Test>, InputError> {
+    ) -> Result<Vec<Arc<Test>>, InputError> {
         if self.tests.is_empty() {
             return Err(InputError::at(&document.name, "the suite has no `tests`"));
         }
@@ -105,6 +109,9 @@ impl SuiteFile {
             let has_sides = layers[1..].iter().any(|layer| layer.server.is_some() || layer.client.is_some());
             let implied = if has_sides { Kind::ClientServer } else { Kind::Unit };
             let all_vars = [&convention.defaults.vars, &self.vars, &self.defaults.vars, &own.vars];
+            let automatic = fixtures.fixtures.iter().filter(|(_, fixture)| fixture.autouse).map(|(name, _)| name);
+            let wanted = automatic.chain(layers.iter().flat_map(|layer| layer.fixtures.iter()));
+            let used = setup::resolve(wanted.map(String::as_str), &fixtures.fixtures);
             let test = Test {
                 path: format!("{prefix}::{name}"),
                 document: document.clone(),
@@ -115,11 +122,12 @@ impl SuiteFile {
                 with: layers.iter().flat_map(|layer| layer.with.clone()).collect(),
                 vars: all_vars.into_iter().flat_map(Clone::clone).collect(),
                 lists: lists.clone(),
+                fixtures: used.map_err(|why| document.error(own.node_of("fixtures"), why))?,
                 convention,
                 convention_name,
             };
             validate::test(&test, &marks, vars)?;
-            tests.push(test);
+            tests.push(Arc::new(test));
         }
         Ok(tests)
     }

@@ -7,10 +7,13 @@ use include_dir::{Dir, include_dir};
 
 use super::exclusions::{self, Exclusion};
 use super::fixtures::Fixtures;
+use super::spec::Kind;
 use super::{SuiteFile, Test};
 use crate::input::InputError;
 use crate::yaml::Document;
 
+/// Begins the name of a file that is part of the executable.
+pub const EMBEDDED: &str = "(embedded)";
 static SUITES: Dir = include_dir!("$CARGO_MANIFEST_DIR/suites");
 static FIXTURES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures");
 const EXCLUSIONS: &str = include_str!("../../exclusions.yaml");
@@ -26,6 +29,8 @@ pub struct Sources {
     pub exclude_patterns: Vec<String>,
     /// The names of the variables that flags set.
     pub vars: Vec<String>,
+    /// The id and marks of each case written in Rust.
+    pub rust_cases: Vec<(String, Vec<String>)>,
 }
 
 impl Sources {
@@ -53,7 +58,16 @@ impl Project {
         let vars: Vec<&str> = fixtures.vars.keys().chain(&sources.vars).map(String::as_str).collect();
         let mut tests = Vec::new();
         for (prefix, document, file) in files {
-            tests.extend(file.into_tests(&prefix, &document, &fixtures, &vars)?.into_iter().map(Arc::new));
+            tests.extend(file.into_tests(&prefix, &document, &fixtures, &vars)?);
+        }
+        for (id, marks) in &sources.rust_cases {
+            let (prefix, name) = id.rsplit_once("::").unwrap_or_default();
+            let text = serde_json::json!({"tests": {"name": name, "marks": marks}}).to_string();
+            let document = Document::new(format!("the Rust case {id}"), text);
+            for mut test in document.parse::<SuiteFile>()?.into_tests(prefix, &document, &fixtures, &vars)? {
+                Arc::get_mut(&mut test).into_iter().for_each(|test| test.kind = Kind::Rust);
+                tests.push(test);
+            }
         }
         let exclusions = load_exclusions(sources)?.into_iter().map(Arc::new).collect();
         Ok(Self { fixtures, tests, exclusions })
@@ -109,7 +123,7 @@ fn fixture_documents(sources: &Sources) -> Result<Vec<Arc<Document>>, InputError
 
 fn embedded(directory: &Dir, name: &str, recurse: bool) -> Found {
     let files = directory.files().filter(|file| is_yaml(file.path())).map(|file| {
-        let label = format!("(embedded) {name}/{}", file.path().display());
+        let label = format!("{EMBEDDED} {name}/{}", file.path().display());
         (file.path().to_owned(), Document::new(label, String::from_utf8_lossy(file.contents())))
     });
     let below = directory.dirs().filter(|_| recurse).flat_map(|below| embedded(below, name, true));
@@ -137,7 +151,7 @@ fn on_disk(directory: &Path, recurse: bool) -> Result<Found, InputError> {
 }
 
 fn load_exclusions(sources: &Sources) -> Result<Vec<Exclusion>, InputError> {
-    let mut documents = vec![Document::new("(embedded) exclusions.yaml", EXCLUSIONS)];
+    let mut documents = vec![Document::new(format!("{EMBEDDED} exclusions.yaml"), EXCLUSIONS)];
     for path in ["exclusions.yaml", "exclusions.yml"].into_iter().filter_map(|name| sources.in_project(name)) {
         let own = Document::read(&path)?;
         documents.retain(|document| !document.has_text_of(&own));

@@ -17,7 +17,8 @@ use crate::yaml::{At, Either, Keyed, List, Pattern, Scalar, Seconds};
 pub type Layer = Arc<Keyed<Spec>>;
 
 /// Keys that say which cases exist, and so cannot depend on a case.
-pub const TEST_ONLY_KEYS: &[&str] = &["name", "kind", "convention", "when", "params", "with", "vars", "rules"];
+pub const TEST_ONLY_KEYS: &[&str] =
+    &["name", "kind", "convention", "when", "params", "with", "vars", "rules", "fixtures"];
 /// Keys that may differ per role.
 pub const ROLE_KEYS: &[&str] =
     &["command", "args", "env", "cwd", "memory", "allow_failure", "expect_output", "forbid_output", "requires"];
@@ -43,6 +44,8 @@ pub struct Spec {
     pub vars: IndexMap<String, Scalar>,
     /// Further keys for the cases in which `if` holds.
     pub rules: List<Layer>,
+    /// The set-up and tear-down fixtures that it uses.
+    pub fixtures: List<String>,
     /// In a rule: when it applies.
     #[serde(rename = "if")]
     pub condition: Option<Expr>,
@@ -113,6 +116,9 @@ pub enum Kind {
     ClientServer,
     /// A server, then several clients.
     Multinode,
+    /// A function of a `Harness`. No suite can name this kind.
+    #[serde(skip)]
+    Rust,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 use super::Test;
 use super::fixtures::Fixtures;
+use super::setup::{self, Definitions, GIVEN_VALUES, Lifetime, Used};
 use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Spec, TEST_ONLY_KEYS};
 use super::template::{Expr, Template};
 use super::words::Words;
@@ -39,6 +40,42 @@ pub fn fixtures(file: &Fixtures, document: &Document, marks: &[&String]) -> Resu
     Ok(())
 }
 
+/// `own` are the definitions in `document`, which a later file may have replaced in `all`.
+pub fn setup(name: &str, all: &Definitions, own: &Definitions, document: &Document) -> Result<(), InputError> {
+    let fixture = &own[name];
+    setup::resolve([name], all).map_err(|why| document.error(fixture.node_of("needs"), why))?;
+    if [LAUNCH_NAMES, PROCESS_NAMES, CASE_NAMES, &GIVEN_VALUES].concat().contains(&name) {
+        return Err(
+            document.error(fixture.node, format!("`{name}` is a built-in placeholder; name the fixture otherwise"))
+        );
+    }
+    Ok(())
+}
+
+/// A fixture sees its own values, those of the fixtures before it, the vars, and the parameters
+/// if it lives for one case only.
+fn fixture_placeholders(test: &Test, params: &[&str], vars: &[&str]) -> Result<(), InputError> {
+    for (position, used) in test.fixtures.iter().enumerate() {
+        let fixture = &used.fixture;
+        let mut known = [&["provider", "vars"], &GIVEN_VALUES[..], vars].concat();
+        known.extend(test.fixtures[..position].iter().map(|earlier| earlier.name.as_str()));
+        if fixture.scope == Lifetime::Case {
+            known.extend(params.iter().copied().chain(test.vars.keys().map(String::as_str)));
+        }
+        let in_commands =
+            [&fixture.setup, &fixture.service, &fixture.teardown].into_iter().flatten().flat_map(Words::placeholders);
+        let in_values = fixture.env.values().chain(fixture.values.values()).flat_map(Template::placeholders);
+        let mut names = in_commands.chain(in_values).flat_map(Expr::names).filter_map(|path| path.split('.').next());
+        if let Some(name) = names.find(|name| !known.contains(name)) {
+            return Err(test.error_at(
+                "fixtures",
+                format!("in the fixture `{}`: {}", used.name, unknown("placeholder", name, known)),
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// `vars` are the variables that the run itself defines.
 pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputError> {
     let params = test.axes.iter().flat_map(|axis| axis.names.iter().map(|name| &**name));
@@ -49,8 +86,9 @@ pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputEr
             test.error_at("params", format!("`{name}` is a built-in placeholder; name the parameter otherwise"))
         );
     }
+    fixture_placeholders(test, &params, vars)?;
     let vars: Vec<&str> = vars.iter().copied().chain(test.vars.keys().map(String::as_str)).collect();
-    let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars };
+    let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars, fixtures: &test.fixtures };
     let checker = Checker { document: &test.document, marks, names: Some(names) };
     checker.test_layer(&test.defaults)?;
     checker.test_layer(&test.own)?;
@@ -58,7 +96,7 @@ pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputEr
     let misplaced: &[&str] = match test.kind {
         Kind::Unit => &["server", "client", "ready", "stop_server", "clients", "start"],
         Kind::ClientServer => &["clients", "start"],
-        Kind::Multinode => &[],
+        Kind::Multinode | Kind::Rust => &[],
     };
     if let Some(key) = test.own.keys.iter().find(|key| misplaced.contains(&key.as_str())) {
         return Err(test.error_at(key, format!("`{}` does not apply to this kind of test", key.value)));
@@ -69,6 +107,7 @@ pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputEr
 struct Names<'a> {
     case: Vec<&'a str>,
     vars: Vec<&'a str>,
+    fixtures: &'a [Used],
 }
 
 /// When an expression is evaluated, which decides what it sees.
@@ -150,10 +189,18 @@ impl Names<'_> {
         for path in expr.names() {
             let mut parts = path.split('.');
             let name = parts.next().unwrap_or_default();
-            let is_late = LAUNCH_NAMES.contains(&name) || PROCESS_NAMES.contains(&name);
+            let fixture = self.fixtures.iter().find(|used| used.name == name);
+            let is_late = fixture.is_some() || LAUNCH_NAMES.contains(&name) || PROCESS_NAMES.contains(&name);
             match parts.next() {
                 Some(var) if name == "vars" && !self.vars.contains(&var) => {
                     return Err(unknown("var", var, &self.vars));
+                }
+                Some(value) if fixture.is_some_and(|used| used.value_names().all(|known| known != value)) => {
+                    return Err(unknown(
+                        &format!("value of `{name}`,"),
+                        value,
+                        fixture.into_iter().flat_map(Used::value_names),
+                    ));
                 }
                 _ if self.case.contains(&name) || (is_late && stage == Stage::Launch) => {}
                 _ if stage == Stage::Hosts && HOST_NAMES.contains(&name) => {}

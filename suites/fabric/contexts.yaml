@@ -8,7 +8,7 @@ tests:
     params:
       endpoint: [default, msg, rdm, dgram]
       unshared: [default, no_tx, no_rx]
-    marks: catalogue
+    marks: [catalogue, unlisted]
     rules:
       - {if: endpoint != 'default', args: "-e {{endpoint}}"}
       - {if: unshared == 'no_tx', args: --no-tx-shared-ctx}

@@ -82,7 +82,7 @@ impl Shell {
     }
 
     fn run_one(&self, options: &Options, provider: &str) -> Result<usize, InputError> {
-        let prepared = Prepared::new(options)?;
+        let prepared = Prepared::new(options, &[])?;
         let sets = self.sets()?;
         if sets.contains(&"complex") && options.commands.ubertest_config.is_none() {
             warn("fi_ubertest does not run, for lack of a configuration; pass -u");

@@ -3,8 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod authoring;
 mod cleanup;
 mod devices;
+mod fixtures;
 mod leases;
 mod legacy;
 mod outcomes;

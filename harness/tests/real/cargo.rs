@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::{REPOSITORY, Ran, Sandbox};
 
 crate::trials! {
-    ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault;
+    ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault, a_downstream_crate_mixes_rust_and_yaml;
     ["cargo-nextest"] => nextest_partitions_and_skips;
 }
 
@@ -50,4 +50,12 @@ fn nextest_partitions_and_skips() {
             .says("1 test run: 1 passed");
     }
     assert_eq!(std::fs::read_dir(sandbox.path("out/results")).unwrap().count(), 2);
+}
+
+fn a_downstream_crate_mixes_rust_and_yaml() {
+    let sandbox = Sandbox::new();
+    let example = format!("test -p fabrun-example --test fabtests -- --project {REPOSITORY}/harness/example");
+    cargo(&sandbox, &example).exits(0).says("ignored (teleport is not installed").says("2 passed; 0 failed; 1 ignored");
+    cargo(&sandbox, &format!("{example} -m unstable")).exits(101).says("Toaster").says("$ uname");
+    assert_eq!(cargo(&sandbox, &format!("{example} --all --list --shard 1/2")).lines().len(), 2);
 }

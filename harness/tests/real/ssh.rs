@@ -10,7 +10,7 @@ crate::trials! {
     ["sshd", "ssh"] => text_arrives_byte_for_byte, one_connection_serves_every_case, the_login_environment_is_read_once,
         host_keys_are_verified, a_jump_host_brings_in_openssh, every_agent_identity_is_tried, no_ssh_program_is_needed,
         concurrent_runs_share_one_copy, an_unusable_home_has_a_remedy, many_hosts_are_paced_and_share_the_cases,
-        doctor_says_what_to_fix, shards_take_the_remote_gpus_in_turn;
+        doctor_says_what_to_fix, fixtures_unwind_in_order, shards_take_the_remote_gpus_in_turn;
     ["sshd", "ssh", "namespaces"] => ipv6_with_user_and_port;
     ["namespaces"] => a_command_prefix_reaches_namespaces;
 }
@@ -210,4 +210,10 @@ fn shards_take_the_remote_gpus_in_turn() {
     // Only the sshd, started above, still has the GPUs.
     sandbox.set("STAND_IN_GPUS", 0);
     assert_eq!(sandbox.devices_of_eight_shards(HOSTS), "0 1 2 3 0 1 2 3");
+}
+
+fn fixtures_unwind_in_order() {
+    let sandbox = Sandbox::new();
+    let _sshd = Sshd::start(&sandbox, "");
+    crate::support::fixture_order::check(&sandbox, "--ssh-config ssh_config --server a");
 }

@@ -3,6 +3,7 @@
 // Each test target uses its own part of this module.
 #![allow(dead_code)]
 
+pub mod fixture_order;
 pub mod hardware;
 pub mod network;
 pub mod sshd;

@@ -1,0 +1,53 @@
+//! `fabrun init`, `schema` and `completions`.
+
+use std::path::Path;
+
+use super::preview::print_lines;
+use crate::input::InputError;
+use crate::plan::hosts::HostsFile;
+use crate::suite::SuiteFile;
+use crate::suite::exclusions::ExclusionFile;
+use crate::suite::fixtures::Fixtures;
+
+const TEMPLATE: [(&str, &str); 3] = [
+    ("suites/example.yaml", include_str!("template/suite.yaml")),
+    ("fixtures/project.yaml", include_str!("template/fixtures.yaml")),
+    ("exclusions.yaml", include_str!("template/exclusions.yaml")),
+];
+
+pub fn init(directory: &Path) -> Result<u8, InputError> {
+    let files = TEMPLATE.map(|(name, text)| (directory.join(name), text));
+    if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+        return Err(InputError::at(path.display(), "it exists already, so nothing was written"));
+    }
+    for (path, text) in &files {
+        let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));
+        written.map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))?;
+    }
+    let next = format!("next, in {}: fabrun run", directory.display());
+    Ok(print_lines(files.iter().map(|(path, _)| format!("wrote {}", path.display())).chain([next])))
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum FileKind {
+    Suite,
+    Fixtures,
+    Exclusions,
+    Hosts,
+}
+
+pub fn schema(kind: FileKind) -> u8 {
+    let schema = match kind {
+        FileKind::Suite => schemars::schema_for!(SuiteFile),
+        FileKind::Fixtures => schemars::schema_for!(Fixtures),
+        FileKind::Exclusions => schemars::schema_for!(ExclusionFile),
+        FileKind::Hosts => schemars::schema_for!(HostsFile),
+    };
+    print_lines([format!("{:#}", schema.as_value())])
+}
+
+pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> u8 {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "fabrun", &mut script);
+    print_lines([String::from_utf8_lossy(&script)])
+}

@@ -1,0 +1,73 @@
+//! `fabrun check`: mistakes that are not errors, and that would otherwise go unnoticed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::options::Options;
+use super::preview::print_lines;
+use super::status;
+use crate::input::InputError;
+use crate::plan::launch::base_commands;
+use crate::plan::{self, Case, Inputs};
+use crate::suite::exclusions::Exclusion;
+use crate::suite::project::Project;
+
+/// Every case under one provider, with its base commands.
+type Expanded = Vec<(Case, Vec<String>)>;
+
+pub fn check(options: &Options) -> Result<u8, InputError> {
+    let (project, inputs, site) = (options.project(&[])?, options.inputs(None), options.site()?);
+    let own: Vec<&Exclusion> = project.exclusions.iter().map(AsRef::as_ref).filter(|it| !it.is_embedded()).collect();
+    let named = own.iter().flat_map(|exclusion| exclusion.entry.providers.iter().cloned().map(Some));
+    let mut expanded = BTreeMap::new();
+    for provider in named.chain([inputs.provider.clone()]).collect::<BTreeSet<_>>() {
+        let mut cases = Expanded::new();
+        for case in
+            plan::expand(&project.tests, &project.fixtures, &Inputs { provider: provider.clone(), ..inputs.clone() })?
+        {
+            site.preview(&case, &site.seats(&case, 0)?)?;
+            let commands = base_commands(&case)?;
+            cases.push((case, commands));
+        }
+        expanded.insert(provider, cases);
+    }
+    let all = || expanded.values().flatten();
+    let mut findings: Vec<String> = own.iter().flat_map(|exclusion| exclusion_findings(exclusion, all())).collect();
+    findings.extend(unlisted_tests(&project, all().map(|(case, _)| case)));
+    findings.extend(options.misplaced_assignments());
+    let summary = format!("{} tests, {} exclusions, {} findings", project.tests.len(), own.len(), findings.len());
+    let printed = print_lines(findings.iter().chain([&summary]));
+    Ok(if findings.is_empty() { printed } else { status::FAILED })
+}
+
+fn exclusion_findings<'a>(exclusion: &Exclusion, cases: impl Iterator<Item = &'a (Case, Vec<String>)>) -> Vec<String> {
+    let matched: Vec<_> = cases
+        .filter(|(case, commands)| {
+            exclusion.is_for(&case.provider(), &case.test.convention_name) && exclusion.matches(&case.id, commands)
+        })
+        .collect();
+    let entry = &exclusion.entry;
+    let commands = || matched.iter().flat_map(|(_, commands)| commands);
+    let idle_patterns = entry
+        .patterns
+        .iter()
+        .filter(|it| !commands().any(|command| it.0.is_match(command.as_bytes())))
+        .map(|it| it.0.as_str());
+    let idle_ids =
+        entry.ids.iter().filter(|glob| !matched.iter().any(|(case, _)| crate::model::glob_matches(glob, &case.id)));
+    let mut findings: Vec<String> =
+        idle_patterns.chain(idle_ids.map(String::as_str)).map(|text| format!("`{text}` matches nothing")).collect();
+    if let Some(until) = entry.until.as_ref().filter(|until| until.value < chrono::Utc::now().date_naive()) {
+        findings.push(format!("the exclusion expired on {}: {}", until.value, entry.reason));
+    }
+    findings.iter().map(|finding| format!("{}: {finding}", exclusion.place())).collect()
+}
+
+fn unlisted_tests<'a>(project: &Project, cases: impl Iterator<Item = &'a Case>) -> Vec<String> {
+    let is_set = |mark: &str| !project.fixtures.selection.labels.iter().any(|label| label == mark);
+    let unlisted: BTreeMap<_, _> =
+        cases.filter(|case| !case.marks().any(is_set)).map(|case| (&case.test.path, case)).collect();
+    unlisted
+        .values()
+        .map(|case| format!("{}: {} is in no test set; give it a mark", case.test.place(), case.id))
+        .collect()
+}

@@ -1,0 +1,1 @@
+//! A crate that tests itself with fabrun. See `tests/` and `suites/`.

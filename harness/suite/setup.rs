@@ -1,0 +1,94 @@
+//! Set-up and tear-down fixtures, as they are written in `fixtures/`.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::spec::Ready;
+use super::template::Template;
+use super::words::Words;
+use crate::input::unknown;
+use crate::yaml::{At, Either, Keyed, List, Pattern, Seconds};
+
+/// What every fixture hands to its tests as `{{NAME.port}}` and so on, beside its own `values`.
+pub const GIVEN_VALUES: [&str; 4] = ["port", "address", "tmp", "output"];
+
+pub type Definitions = IndexMap<String, Arc<Keyed<Fixture>>>;
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fixture {
+    pub description: Option<String>,
+    pub scope: Lifetime,
+    /// Runs on each of a case's hosts, not only its first. Implied by the scope `host`.
+    pub each_host: bool,
+    /// Every test uses it.
+    pub autouse: bool,
+    /// Fixtures that are set up before it and torn down after it.
+    pub needs: List<At<String>>,
+    /// A command that must exit 0. What it leaves running stays until the tear-down.
+    pub setup: Option<Words>,
+    /// A command that runs in the background, after `setup`.
+    pub service: Option<Words>,
+    /// When the service is ready.
+    pub ready: Option<Either<Pattern, Ready>>,
+    pub teardown: Option<Words>,
+    /// The limit for each of those steps.
+    pub timeout: Option<Seconds>,
+    /// Variables for the tests' processes.
+    pub env: IndexMap<String, Template>,
+    /// Values for the tests, as `{{NAME.key}}`.
+    pub values: IndexMap<String, Template>,
+}
+
+/// How long a fixture lives, widest first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Lifetime {
+    Run,
+    Host,
+    Suite,
+    #[default]
+    Case,
+}
+
+/// A fixture that a test uses.
+#[derive(Debug, Clone)]
+pub struct Used {
+    pub name: String,
+    pub fixture: Arc<Keyed<Fixture>>,
+}
+
+impl Used {
+    pub fn value_names(&self) -> impl Iterator<Item = &str> {
+        GIVEN_VALUES.into_iter().chain(self.fixture.values.keys().map(String::as_str))
+    }
+}
+
+/// The wanted fixtures and all that they need, in the order in which they are set up.
+pub fn resolve<'a>(wanted: impl IntoIterator<Item = &'a str>, all: &Definitions) -> Result<Vec<Used>, String> {
+    let mut order = Vec::new();
+    for name in wanted {
+        visit(name, all, &mut Vec::new(), &mut order)?;
+    }
+    // Stable, and a fixture needs none narrower than itself, so each still follows what it needs.
+    order.sort_by_key(|used| used.fixture.scope);
+    Ok(order)
+}
+
+fn visit(name: &str, all: &Definitions, path: &mut Vec<String>, order: &mut Vec<Used>) -> Result<(), String> {
+    let fixture = all.get(name).ok_or_else(|| unknown("fixture", name, all.keys()))?;
+    if let Some(user) = path.last().filter(|user| all[*user].scope < fixture.scope) {
+        return Err(format!("the fixture `{user}` needs `{name}`, whose scope is narrower"));
+    } else if path.iter().any(|earlier| earlier == name) || path.len() > 100 {
+        return Err(format!("fixtures need each other in a circle: {} -> {name}", path.join(" -> ")));
+    } else if order.iter().all(|used| used.name != name) {
+        path.push(name.to_owned());
+        fixture.needs.iter().try_for_each(|needed| visit(needed, all, path, order))?;
+        path.pop();
+        order.push(Used { name: name.to_owned(), fixture: fixture.clone() });
+    }
+    Ok(())
+}
