@@ -44,8 +44,9 @@ mod suite;
 mod sys;
 mod yaml;
 
-pub use api::{Cluster, Harness, Stop, Test, main};
+pub use api::{Cluster, GroupError, Harness, Hooks, Shutdown, Stop, Test, WorkerGroup, main};
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use model::Role;
+pub use model::ranks::{Counters, GroupStatus, RankState, RankStatus, StartError};
 pub use model::result::{DeviceRecord, ProcessRecord};

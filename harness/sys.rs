@@ -64,6 +64,11 @@ pub fn allow_open_files(count: usize) {
     }
 }
 
+/// Makes room for this many files beside those that are open and a reserve.
+pub fn allow_more_open_files(count: usize) {
+    allow_open_files(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) + count * 2 + 512);
+}
+
 /// Locks a mutex. A panic in another thread is reported there and is no reason to fail here too.
 pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -17,6 +17,7 @@ pub const AS_FABRUN: &str = "--as-fabrun";
 pub const OWN_NAME: &str = "fabrun";
 
 /// The environment that programs start from.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Environment(Vec<(OsString, OsString)>);
 
 impl Environment {
@@ -30,6 +31,16 @@ impl Environment {
             Some((OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into()))
         };
         Self(entries.iter().filter_map(split).collect())
+    }
+
+    /// Adds this process's own variables. The search paths stay, since a launcher's are not a login shell's.
+    pub fn under_inherited(mut self) -> Self {
+        let is_kept = |name: &OsString| {
+            (name == "PATH" || name == "LD_LIBRARY_PATH") && self.0.iter().any(|(own, _)| own == name)
+        };
+        let added: Vec<_> = std::env::vars_os().filter(|(name, _)| !is_kept(name)).collect();
+        self.0.extend(added);
+        self
     }
 
     pub fn find(&self, program: &Program) -> Option<PathBuf> {

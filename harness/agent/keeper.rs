@@ -96,6 +96,7 @@ fn watch(command: Command, control: &mut UnixStream, output: [OwnedFd; 2], exit:
         let ready = sys::poll(&[(control.as_fd(), PollFlags::POLLIN), (signals.as_fd(), PollFlags::POLLIN)], timeout)?;
         while let Some(info) = signals.read_signal()? {
             if info.ssi_signo != Signal::SIGCHLD as u32 {
+                write_frame(control, &ProcessEvent::Dismissed)?;
                 kill_at = Some(kill_at.unwrap_or(Instant::now() + Duration::from_millis(500)));
             }
         }

@@ -4,6 +4,7 @@
 //! makes it safe to fork keepers. When its stream closes or goes silent, it ends all that it started.
 
 pub mod command;
+pub mod guest;
 mod keeper;
 mod leases;
 mod process;
@@ -25,6 +26,7 @@ use nix::unistd::{Pid, getpid, setsid};
 
 use crate::sys;
 use command::Environment;
+use guest::Expected;
 use leases::Leases;
 use process::{CHUNK_BYTES, Outbox, Process};
 use protocol::{Frames, Hello, Id, Message, ProcessEvent, Reply, Request, write_frame};
@@ -48,6 +50,7 @@ pub fn serve() -> io::Result<()> {
         environment: Environment::inherited(),
         leases: Leases::open()?,
         processes: BTreeMap::new(),
+        expected: BTreeMap::new(),
         inherited_children: tree::children(getpid()),
         outbox: Outbox::default(),
         silence_limit: Duration::from_secs(60),
@@ -61,6 +64,7 @@ struct Agent {
     environment: Environment,
     leases: Leases,
     processes: BTreeMap<Id, Process>,
+    expected: BTreeMap<Id, Expected>,
     /// Background jobs of the shell that became the agent. They are not ours to end.
     inherited_children: Vec<Pid>,
     outbox: Outbox,
@@ -73,6 +77,7 @@ enum Source {
     RoomToWrite,
     EndingSignal,
     Keeper(Id),
+    Guest(Id),
     Pipe(Id, usize),
 }
 
@@ -108,6 +113,11 @@ impl Agent {
                         }
                     },
                     Source::Keeper(id) => self.hear_keeper(id, &mut buffer),
+                    Source::Guest(id) => {
+                        if self.expected.get_mut(&id).is_some_and(Expected::answer) {
+                            self.outbox.send(&Message::Process(id, ProcessEvent::Attached));
+                        }
+                    }
                     Source::Pipe(id, pipe) => {
                         if let Some(process) = self.processes.get_mut(&id) {
                             process.forward(pipe, &mut buffer, &mut self.outbox);
@@ -149,6 +159,7 @@ impl Agent {
                 watched.extend(reader.as_ref().map(|reader| (Source::Pipe(id, pipe), (reader.as_fd(), read))));
             }
         }
+        watched.extend(self.expected.iter().filter_map(|(&id, it)| Some((Source::Guest(id), (it.doorbell()?, read)))));
         let wake = self.processes.values().filter_map(Process::next_look).fold(deadline, Instant::min);
         let (sources, fds): (Vec<_>, Vec<_>) = watched.into_iter().unzip();
         let ready = sys::poll(&fds, Some(wake.saturating_duration_since(Instant::now())))?;
@@ -156,6 +167,9 @@ impl Agent {
     }
 
     fn handle(&mut self, request: Request) {
+        if matches!(request, Request::Spawn(..) | Request::Expect(..)) {
+            sys::allow_open_files((self.processes.len() + self.expected.len()) * 4 + 64);
+        }
         match request {
             Request::Ping(limit) => {
                 self.silence_limit = limit;
@@ -163,12 +177,25 @@ impl Agent {
             }
             Request::SetEnvironment(entries) => self.environment = Environment::from_entries(&entries),
             Request::Spawn(id, program) => {
-                sys::allow_open_files(self.processes.len() * 4 + 64);
                 let spawn = |command| {
                     Process::spawn(id, command, &program).map_err(|error| format!("cannot start it: {error}"))
                 };
                 let spawned = self.environment.command(&program).and_then(spawn);
                 self.admit(id, spawned);
+            }
+            Request::Expect(id, name, program) => match Expected::new(&name, program) {
+                Ok(expected) => drop(self.expected.insert(id, expected)),
+                Err(error) => self.admit(id, Err(format!("cannot wait for its launcher: {error}"))),
+            },
+            Request::Admit(id) => {
+                if let Some(expected) = self.expected.remove(&id) {
+                    let admitted = expected.admit(id, &self.environment);
+                    self.admit(id, admitted.map_err(|error| format!("cannot start it: {error}")));
+                }
+            }
+            Request::Stop(id, _) if self.expected.contains_key(&id) => {
+                self.expected.remove(&id);
+                self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
             }
             Request::Signal(id, _) | Request::Stop(id, _) => {
                 if let Some(process) = self.processes.get_mut(&id) {
@@ -198,7 +225,9 @@ impl Agent {
     fn hear_keeper(&mut self, id: Id, buffer: &mut [u8]) {
         let is_over = self.processes.get_mut(&id).is_some_and(|process| !process.hear_keeper(buffer, &mut self.outbox));
         if is_over && let Some(process) = self.processes.remove(&id) {
-            let _ = nix::sys::wait::waitpid(process.keeper, None);
+            if !process.is_guest {
+                let _ = nix::sys::wait::waitpid(process.keeper, None);
+            }
             if !process.cleaned_up {
                 self.kill_strays();
             }

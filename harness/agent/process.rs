@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use super::keeper;
 use super::protocol::{Frames, Id, Message, ProcessEvent, Program, Stream, write_frame};
 use super::sockets::Watch;
+use crate::model::exit::Exit;
 use crate::sys;
 
 pub const CHUNK_BYTES: usize = 64 << 10;
@@ -28,6 +29,8 @@ pub struct Process {
     exited: bool,
     /// Whether the keeper said that it left nothing behind.
     pub cleaned_up: bool,
+    /// Set where a launcher, not the agent, is the keeper's parent.
+    pub is_guest: bool,
 }
 
 /// Frames on their way to the runner.
@@ -67,6 +70,7 @@ impl Process {
             started: false,
             exited: false,
             cleaned_up: false,
+            is_guest: false,
         })
     }
 
@@ -109,15 +113,20 @@ impl Process {
                     self.exited = true;
                     self.drain(buffer, outbox);
                 }
-                ProcessEvent::Started(_) | ProcessEvent::Listening => self.started = true,
+                ProcessEvent::Started(_) => self.started = true,
+                ProcessEvent::Listening | ProcessEvent::Attached | ProcessEvent::Dismissed => {}
             }
             outbox.send(&Message::Process(self.id, event));
         }
         if length == 0 {
             self.drain(buffer, outbox);
-            if !self.exited {
-                outbox.send(&Message::Process(self.id, ProcessEvent::Broken("its keeper was killed".to_owned())));
-            }
+            let last_words = match (self.exited, self.is_guest) {
+                (true, _) => Vec::new(),
+                // Launchers kill their children, and the program dies with its keeper.
+                (false, true) => vec![ProcessEvent::Dismissed, ProcessEvent::Exited(Exit::Signal(libc::SIGKILL))],
+                (false, false) => vec![ProcessEvent::Broken("its keeper was killed".to_owned())],
+            };
+            last_words.into_iter().for_each(|event| outbox.send(&Message::Process(self.id, event)));
         }
         length > 0
     }

@@ -24,6 +24,10 @@ pub enum Request {
     /// Replaces the environment that processes start from, as `NAME=value` entries.
     SetEnvironment(Vec<ByteBuf>),
     Spawn(Id, Program),
+    /// Waits at this name for a `fabrun rank` that a launcher starts, to be the program's keeper.
+    Expect(Id, String, Program),
+    /// Lets an attached keeper start its program.
+    Admit(Id),
     /// Signals the process's group.
     Signal(Id, i32),
     /// TERM to the process and all its descendants, then KILL after this long.
@@ -109,6 +113,10 @@ pub enum Stream {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ProcessEvent {
+    /// The expected keeper has come, and waits to be admitted.
+    Attached,
+    /// Someone else, such as a launcher, told its keeper to end it.
+    Dismissed,
     Started(u32),
     Listening,
     /// All that the process printed has been sent.

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::{Stop, Test};
+use super::{Stop, Test, WorkerGroup};
 use crate::cli;
 use crate::execute::{self, Run, Turn};
 use crate::input::InputError;
@@ -64,6 +64,11 @@ impl Cluster {
         let result = execute::run_case(self.run, &job, turn).map_err(Stop::Error)?;
         lock(&self.processes).extend(result.processes.iter().cloned());
         Stop::of(&result, !turn.is_nested).map_or(Ok(result.processes), Err)
+    }
+
+    /// A group for a [`Test::ranks`], not yet started.
+    pub fn worker_group(&self, test: Test) -> WorkerGroup<'_> {
+        WorkerGroup::new(self, test)
     }
 
     /// JSON is YAML, so a test takes the same way through the stages as a suite does.

@@ -1,6 +1,8 @@
 //! The Rust library: a test target's `main`, and tests written in Rust.
 
 mod cluster;
+mod group;
+mod hooks;
 mod test;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,6 +14,8 @@ use crate::execute::RustCase;
 use crate::model::judge::Verdict;
 use crate::sys::lock;
 pub use cluster::Cluster;
+pub use group::{Shutdown, WorkerGroup};
+pub use hooks::{GroupError, Hooks};
 pub use test::{Stop, Test};
 
 /// The `main` of a test target with `harness = false`, for a project whose tests are all YAML.

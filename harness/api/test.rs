@@ -24,6 +24,11 @@ impl Test {
         Self(Map::new()).key("kind", "client_server").key("server", server).key("client", client)
     }
 
+    /// So many copies of a command across the hosts.
+    pub fn ranks(command: &str, count: usize) -> Self {
+        Self(Map::new()).key("kind", "ranks").key("command", command).key("ranks", count)
+    }
+
     /// Sets any key of a suite's test, such as `timeout`, `convention` or `expect_output`.
     pub fn key(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.0.insert(name.to_owned(), value.into());

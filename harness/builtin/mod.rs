@@ -4,6 +4,7 @@ mod devices;
 mod gpu;
 mod inspect;
 mod probe;
+mod worker;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -11,6 +12,8 @@ use std::io::{self, Write};
 use clap::{Parser, Subcommand};
 
 use crate::agent;
+use crate::model::exit::Exit;
+use crate::plan::launcher::Launcher;
 use crate::report::terminal::warn;
 
 pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
@@ -24,6 +27,12 @@ enum Builtin {
         protocol: bool,
     },
     Probe(probe::Probe),
+    Worker(worker::Worker),
+    /// Keep the rank that a launcher has started this process for
+    Rank {
+        launcher: Launcher,
+        token: String,
+    },
     /// Print the devices of one kind, as JSON
     Devices {
         kind: crate::model::Memory,
@@ -46,6 +55,11 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::Environment => print_environment(),
         Builtin::Devices { kind } => devices::run(kind),
         Builtin::Probe(probe) => probe.run(),
+        Builtin::Worker(worker) => worker.run(),
+        Builtin::Rank { launcher, token } => match keep_rank(launcher, &token) {
+            Ok(exit) => return Some(exit.code() as u8),
+            Err(error) => Err(error),
+        },
     };
     Some(result.map_or_else(
         |error| {
@@ -54,6 +68,12 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         },
         |()| 0,
     ))
+}
+
+fn keep_rank(launcher: Launcher, token: &str) -> io::Result<Exit> {
+    let rank = launcher.rank_variables().iter().find_map(|name| std::env::var(name).ok());
+    let rank = rank.ok_or_else(|| io::Error::other(format!("{} gave this process no rank", launcher.name())))?;
+    agent::guest::attend(&agent::guest::name(token, &rank))
 }
 
 fn say(line: impl std::fmt::Display) -> io::Result<()> {

@@ -93,7 +93,7 @@ pub struct HostOptions {
     /// Where clients run [default: the server's host]
     #[arg(long, value_name = "HOST")]
     pub client: Option<String>,
-    /// A list such as a,b or node[01-16], or a hosts file
+    /// A list such as a,b or node[01-16], or a hosts file [default: inside a Slurm job, its nodes]
     #[arg(long, value_name = "LIST|FILE")]
     pub hosts: Option<String>,
     /// How hosts are reached [default: ssh2, or openssh where the SSH configuration needs it]

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::options::Options;
 use crate::execute::RustCase;
+use crate::host::{slurm, transport};
 use crate::input::InputError;
 use crate::plan::hosts::{self, HostSpec};
-use crate::plan::launch::Site;
+use crate::plan::site::Site;
 use crate::plan::{self, Inputs};
 use crate::select::shard::Shard;
 use crate::select::{self, Job, Request, Selection};
@@ -181,12 +182,31 @@ impl Options {
             wrapper: words("--wrapper", &commands.wrapper)?,
             assumed_devices: self.devices.assume_devices.clone(),
             shard_index: self.request()?.shard.index,
+            runner_env: std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+                .collect(),
         })
+    }
+
+    /// Inside a Slurm job its nodes are the hosts, unless others are named.
+    pub fn slurm_nodes(&self) -> Option<String> {
+        let flags = &self.hosts;
+        slurm::job_nodes().filter(|_| flags.hosts.is_none() && flags.server.is_none() && flags.client.is_none())
     }
 
     fn host_specs(&self) -> Result<Vec<HostSpec>, InputError> {
         let flags = &self.hosts;
-        let listed = flags.hosts.as_deref().map(hosts::read).transpose()?.unwrap_or_default();
+        let listed = match (&flags.hosts, self.slurm_nodes()) {
+            (Some(given), _) => hosts::read(given)?,
+            (None, Some(nodes)) => hosts::from_list(&nodes).map_err(|why| InputError::at("SLURM_JOB_NODELIST", why))?,
+            (None, None) if flags.transport == Some(transport::Kind::Srun) && flags.server.is_none() => {
+                return Err(InputError::at(
+                    "--transport srun",
+                    "this is not a Slurm job; run it under sbatch or salloc",
+                ));
+            }
+            (None, None) => Vec::new(),
+        };
         // Beside --hosts, --server and --client pick from the file.
         let named = |flag: &str, name: &String| match listed.iter().find(|host| host.name == *name) {
             Some(host) => Ok(host.clone()),

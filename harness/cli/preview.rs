@@ -8,10 +8,12 @@ use super::status;
 use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::result::{CaseResult, FORMAT_VERSION, RunReport};
+use crate::plan::launcher::{Launcher, Meeting};
 use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
 use crate::report::terminal::warn;
 use crate::select::Job;
+use crate::suite::spec::Shape;
 
 /// Prints lines, and stops quietly when the reader has had enough, as `head` does.
 pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
@@ -40,7 +42,11 @@ pub fn planned(prepared: &Prepared, job: &Job) -> Result<CaseResult, InputError>
         let reason = job.excluded().unwrap_or_else(|| format!("no {} device", seat.memory.name()));
         return Ok(CaseResult { reason, ..job.blank_result() });
     }
-    let launches = site.preview(&job.case, &seats)?;
+    let mut launches = site.preview(&job.case, &seats)?;
+    if job.case.test.shape == Shape::Ranks {
+        let meeting = Meeting { wrapper: &|_| vec!["fabrun".to_owned(), "rank".to_owned()], port: 20001 };
+        launches.extend(Launcher::of(&job.case)?.launches(site, &job.case, &launches, &meeting)?);
+    }
     Ok(CaseResult { processes: launches.iter().map(|launch| launch.record(site)).collect(), ..job.blank_result() })
 }
 

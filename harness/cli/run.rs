@@ -8,7 +8,7 @@ use super::options::{Options, Pin};
 use super::prepare::Prepared;
 use super::status;
 use crate::execute::{self, Run, Settings};
-use crate::host::transport::Transport;
+use crate::host::transport::{self, Transport};
 use crate::host::{self, Host};
 use crate::input::InputError;
 use crate::model::event::Event;
@@ -53,8 +53,12 @@ impl Options {
         let slot =
             std::env::var("NEXTEST_TEST_GLOBAL_SLOT").ok().and_then(|slot| slot.parse::<u16>().ok()).map(usize::from);
         let names_cases = !prepared.request.filters.is_empty() && !single;
+        let mut site = prepared.site.clone();
+        if self.slurm_nodes().is_some() {
+            host::slurm::look_up_addresses(&mut Arc::make_mut(&mut site).hosts);
+        }
         Run {
-            site: prepared.site.clone(),
+            site,
             fixtures: prepared.fixtures.clone(),
             hosts: prepared.site.hosts.iter().map(|spec| Host::new(spec.clone(), transport.clone())).collect(),
             notify,
@@ -91,7 +95,7 @@ impl Options {
             crate::input::read_text(path)?;
         }
         Ok(Transport {
-            kind: flags.transport,
+            kind: flags.transport.or(self.slurm_nodes().map(|_| transport::Kind::Srun)),
             ssh_config: flags.ssh_config.clone(),
             accept_new_keys: flags.accept_new_host_keys,
             agent_dir: flags.agent_dir.clone(),

@@ -1,12 +1,12 @@
 //! Attempts at a case, and the outcome that they add up to.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::crew::{Crew, Limits};
-use super::lease::Wish;
+use super::crew::Crew;
 use super::pair::Pair;
+use super::ranks::Group;
 use super::requires::Needs;
-use super::setup::CaseFixtures;
+use super::stage::Stage;
 use super::tally::Tally;
 use super::{Halt, Run, file_name};
 use crate::interrupt;
@@ -17,7 +17,7 @@ use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::select::Job;
 use crate::suite::exclusions::Expectation;
-use crate::suite::spec::Kind;
+use crate::suite::spec::{Kind, Shape};
 use crate::sys::lock;
 
 /// A case's turn on a worker.
@@ -46,6 +46,13 @@ pub fn run_case(run: &'static Run, job: &Job, turn: Turn) -> Result<CaseResult, 
             Ok(verdict) | Err(Halt::Verdict(verdict)) => verdict,
             Err(Halt::Blocked(holder)) => return Err(holder),
             Err(Halt::Overdue(ending)) => Rules::default().process(ending),
+            Err(Halt::NotStarted(error)) if error.is_retryable() && failures < retries => {
+                failures += 1;
+                result.warnings.push(format!("attempted again: {error}"));
+                result.set_aside(Outcome::Error, error.to_string());
+                continue;
+            }
+            Err(Halt::NotStarted(error)) => Verdict::error(error.to_string()),
             Err(Halt::Interrupted) => Verdict::new(Outcome::NotRun, "interrupted"),
             Err(Halt::Lost(lost)) if tally.may_retry(&lost) => {
                 result.warnings.push(format!("attempted again: {lost}"));
@@ -65,6 +72,7 @@ pub fn run_case(run: &'static Run, job: &Job, turn: Turn) -> Result<CaseResult, 
     };
     let Verdict { outcome, reason } = weigh_expectation(job, weigh_failures(verdict, &result));
     let attempts = Some(result.earlier_attempts.len() as u32 + 1);
+    result.fails_run = outcome == Outcome::Inconclusive && run.settings.strict;
     Ok(CaseResult { outcome: Some(outcome), reason, attempts, duration_s: result.duration_s.or(Some(0.0)), ..result })
 }
 
@@ -101,60 +109,67 @@ fn attempt(
     tally: &mut Tally,
     result: &mut CaseResult,
 ) -> Result<Verdict, Halt> {
-    let case = &job.case;
-    let seats = run.site.seats(case, job.pair)?;
-    let needs = Needs::of(run, case, &seats)?;
-    needs.check()?;
-
+    let (case, hosts) = (&job.case, run.site.hosts_for(&job.case, job.pair));
     let number = result.earlier_attempts.len() + 1;
     let turn = if number == 1 { turn } else { Turn { waiting_since: Instant::now(), may_yield: false, ..turn } };
-    let mut held = Wish { run, case, seats: &seats, turn }.acquire()?;
-    held.grants.iter_mut().zip(&seats).for_each(|(grant, seat)| grant.program_dir = needs.program_dir(seat));
-    super::devices::wait_until_unused(run, &seats, &held.grants)?;
-    seats.iter().for_each(|seat| tally.uses(seat.host));
+    let stage = Stage::lease(run, case, &hosts, turn)?;
+    stage.seats.iter().for_each(|seat| tally.uses(seat.host));
     if !turn.is_nested {
         (run.notify)(Event::Started(case.id.clone()));
     }
 
     let mut logs = run.settings.out.join("logs").join(file_name(&case.id));
     logs.extend((number > 1).then(|| format!("attempt-{number}")));
-    let mut fixtures = CaseFixtures::default();
-    let verdict = fixtures.set_up(run, case, &seats, &mut held.grants, &logs).and_then(|()| {
-        let launches = run.site.launches(case, &seats, held.grants.clone())?;
-        execute(Crew::new(run, &case.id, logs, limits(run, case)), job, turn, launches, result)
-    });
-    let failures = fixtures.finish();
-    lock(&run.errors).extend(failures.iter().map(|failure| format!("after {}: {failure}", case.id)));
-    verdict
+    let crew = Crew::new(run, &case.id, logs, run.limits(case));
+    let nested = Turn { may_yield: false, is_nested: true, ..turn };
+    perform(stage, case, crew, result, |crew, launches, result| match case.test.kind {
+        Kind::Rust => {
+            let verdict;
+            (verdict, result.processes) = run.rust_cases[&case.id](run, job, nested);
+            if interrupt::signal().is_some() && !verdict.is_pass() { Err(Halt::Interrupted) } else { Ok(verdict) }
+        }
+        _ => run_shape(case, crew, launches, result),
+    })
 }
 
-pub fn limits(run: &Run, case: &Case) -> Limits {
-    let timeout = case.get(|spec| spec.timeout).map_or(run.settings.timeout, |timeout| timeout.0);
-    let least = case.get(|spec| spec.timeout_at_least).filter(|_| !timeout.is_zero());
-    Limits {
-        timeout: run.settings.scaled(least.map_or(timeout, |least| timeout.max(least.0))),
-        idle: case.get(|spec| spec.idle_timeout).and_then(|idle| run.settings.scaled(idle.0)),
-    }
-}
-
-/// Hands the case to the module of its kind, and sees that nothing of it is left.
-fn execute(
-    mut crew: Crew,
-    job: &Job,
-    turn: Turn,
+/// Runs the processes, and judges their exits and output.
+pub fn run_shape(
+    case: &Case,
+    crew: &mut Crew,
     launches: Vec<Launch>,
     result: &mut CaseResult,
 ) -> Result<Verdict, Halt> {
-    let (run, case, timeout) = (crew.run, &job.case, crew.limits.timeout);
-    let verdict = match case.test.kind {
-        Kind::Unit | Kind::ClientServer | Kind::Multinode => Pair::new(case, &crew).run(&mut crew, launches),
-        Kind::Rust => {
-            let verdict;
-            (verdict, result.processes) =
-                run.rust_cases[&case.id](run, job, Turn { may_yield: false, is_nested: true, ..turn });
-            if interrupt::signal().is_some() && !verdict.is_pass() { Err(Halt::Interrupted) } else { Ok(verdict) }
+    match case.test.shape {
+        Shape::Ranks => Group::new(case, crew, launches)?.supervise(crew, result, &mut |_, _| Ok(true)),
+        Shape::Unit | Shape::ClientServer | Shape::Multinode => Pair::new(case, crew).run(crew, launches),
+    }
+}
+
+/// Runs `body` between the set-up and the tear-down, and sees that nothing of it is left.
+pub fn perform(
+    mut stage: Stage,
+    case: &Case,
+    mut crew: Crew,
+    result: &mut CaseResult,
+    body: impl FnOnce(&mut Crew, Vec<Launch>, &mut CaseResult) -> Result<Verdict, Halt>,
+) -> Result<Verdict, Halt> {
+    let verdict = stage.launches(case, &crew.logs).and_then(|launches| {
+        crew.started = Instant::now();
+        let verdict = body(&mut crew, launches, result);
+        wind_up(&mut crew, verdict, result)
+    });
+    let has_dead_ranks = result.workers.iter().flat_map(|it| &it.ranks).any(|rank| rank.state.is_failure());
+    for failure in stage.finish() {
+        if has_dead_ranks {
+            result.warnings.push(format!("with ranks dead, {failure}"));
+        } else {
+            lock(&crew.run.errors).push(format!("after {}: {failure}", case.id));
         }
-    };
+    }
+    verdict
+}
+
+fn wind_up(crew: &mut Crew, verdict: Result<Verdict, Halt>, result: &mut CaseResult) -> Result<Verdict, Halt> {
     let stopped = crew.stop_all(Ending::Stopped);
     let took = crew.started.elapsed();
     *result.duration_s.get_or_insert(0.0) += took.as_secs_f64();
@@ -170,7 +185,8 @@ fn execute(
             .warnings
             .push(format!("skipped with ENODATA although {device} is present; the device may have failed to start"));
     }
-    if let Some(limit) = timeout.filter(|limit| verdict.is_pass() && (limit.mul_f64(0.8)..*limit).contains(&took)) {
+    let is_near = |limit: &Duration| verdict.is_pass() && (limit.mul_f64(0.8)..*limit).contains(&took);
+    if let Some(limit) = crew.limits.timeout.filter(is_near) {
         result.warnings.push(format!("it used over 80% of its time limit of {limit:?}"));
     }
     Ok(verdict)

@@ -10,10 +10,12 @@ use super::{Halt, Run};
 use crate::agent::protocol::{Id, ProcessEvent, Program, Request, SocketWatch, Stream};
 use crate::host::link::{Lost, Observer, Process};
 use crate::interrupt;
+use crate::model::Role;
 use crate::model::event::Event;
 use crate::model::exit::{Exit, TIMEOUT};
 use crate::model::judge::Ending;
 use crate::model::result::ProcessRecord;
+use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::sys::lock;
 use crate::yaml::Pattern;
@@ -33,6 +35,14 @@ pub struct Watching {
     pub readers: Vec<LineReader>,
     /// The log's name and the process's name in messages, where its role does not say enough.
     pub name: Option<String>,
+}
+
+impl Watching {
+    /// Looks for the output that the case expects or forbids.
+    pub fn for_output(case: &Case, role: Role) -> Self {
+        let patterns = case.specs(role).flat_map(|spec| spec.expect_output.iter().chain(spec.forbid_output.iter()));
+        Self { patterns: patterns.cloned().collect(), ..Self::default() }
+    }
 }
 
 pub struct Tap {
@@ -65,6 +75,10 @@ pub struct Member {
     pub process: Process,
     pub pid: Option<u32>,
     pub ready: bool,
+    /// Its launcher has started its keeper.
+    pub attached: bool,
+    /// Its launcher ended it.
+    pub dismissed: bool,
     /// Set when it exits, or when fabrun decides to end it.
     pub ending: Option<Ending>,
     pub exit: Option<Exit>,
@@ -89,8 +103,8 @@ pub struct Crew {
     pub started: Instant,
     pub limits: Limits,
     pub warnings: Vec<String>,
-    owner: String,
-    logs: PathBuf,
+    pub owner: String,
+    pub logs: PathBuf,
     news: (Sender<News>, Receiver<News>),
 }
 
@@ -146,6 +160,8 @@ impl Crew {
             process,
             pid: None,
             ready: false,
+            attached: false,
+            dismissed: false,
             ending: None,
             exit: None,
             gone: false,
@@ -176,6 +192,14 @@ impl Crew {
         Ok(true)
     }
 
+    /// Like `wait`, for when the case is decided: its limits must not turn this wait into a timeout.
+    pub fn linger(&mut self, patience: Duration, done: impl FnMut(&Self) -> bool) -> Result<bool, Halt> {
+        let limits = std::mem::take(&mut self.limits);
+        let waited = self.wait(Some(patience), done);
+        self.limits = limits;
+        waited
+    }
+
     fn overdue(&self) -> Option<Ending> {
         let silence = || self.members.iter().map(|member| lock(&member.tap).capture.last_output.elapsed()).min();
         let idle = self.limits.idle.filter(|&limit| silence().is_some_and(|silence| silence >= limit));
@@ -193,6 +217,8 @@ impl Crew {
         match event.inspect_err(|_| member.gone = true)? {
             ProcessEvent::Started(pid) => member.pid = Some(pid),
             ProcessEvent::Listening => member.ready = true,
+            ProcessEvent::Attached => member.attached = true,
+            ProcessEvent::Dismissed => member.dismissed |= member.ending.is_none(),
             ProcessEvent::Gone => member.gone = true,
             ProcessEvent::Exited(exit) => {
                 member.exit = Some(exit);
@@ -252,9 +278,10 @@ impl Crew {
 }
 
 impl Member {
-    fn record(&self, run: &Run) -> ProcessRecord {
+    pub fn record(&self, run: &Run) -> ProcessRecord {
         let (exit_code, status) = match (self.ending, self.exit) {
             (Some(Ending::TimedOut(_) | Ending::Idle(_)), _) => (Some(TIMEOUT), format!("timeout (exit {TIMEOUT})")),
+            (_, Some(exit)) if self.dismissed => (Some(exit.code()), "ended by its launcher".to_owned()),
             (Some(Ending::Exited(exit)), _) => (Some(exit.code()), exit.to_string()),
             (_, Some(exit)) => (Some(exit.code()), "stopped by fabrun".to_owned()),
             (_, None) => (None, "no exit status".to_owned()),

@@ -10,7 +10,8 @@ use crate::interrupt;
 use crate::model::Memory;
 use crate::model::devices::Inventory;
 use crate::model::exit::Exit;
-use crate::plan::launch::{Grant, Seat};
+use crate::plan::launch::Grant;
+use crate::plan::site::Seat;
 
 impl Run {
     /// A host's devices of one kind, found once in a run.

@@ -10,7 +10,8 @@ use crate::host::link::{Lease, Link};
 use crate::interrupt;
 use crate::model::Memory;
 use crate::plan::Case;
-use crate::plan::launch::{Grant, Seat};
+use crate::plan::launch::Grant;
+use crate::plan::site::Seat;
 
 /// Every case shares this lock, and an exclusive one holds it alone.
 const HOST: &str = "the host";
@@ -54,7 +55,7 @@ impl Wish<'_> {
         let mut gates = Vec::new();
         for machine in machines.values().filter(|_| exclusive) {
             let request = LeaseRequest { claims: vec![Claim::one(GATE, Mode::Exclusive)], ..self.request() };
-            gates.push(self.persist(false, || self.take(machine.host, &machine.link, request.clone()))?.0);
+            gates.push(self.persist(false, || self.run.take(machine.host, &machine.link, request.clone()))?.0);
         }
         self.persist(self.turn.may_yield && !exclusive, || self.take_all(&machines, exclusive))
     }
@@ -97,7 +98,7 @@ impl Wish<'_> {
                 let (lease, granted) = if host == machine.host {
                     self.take_machine(machine, exclusive, &request, &mut grants)?
                 } else {
-                    self.take(host, &self.run.hosts[host].link()?, request)?
+                    self.run.take(host, &self.run.hosts[host].link()?, request)?
                 };
                 leases.push(lease);
                 port = port.max(granted.port);
@@ -133,12 +134,13 @@ impl Wish<'_> {
                 let index =
                     seat.device.unwrap_or(settings.first_device + self.turn.worker + step) % inventory.visible.len();
                 grants[*position].pin(&self.run.site, self.case, seat, inventory, index);
-                names.insert(inventory.lease_name(seat.memory, index));
+                let used = (index..inventory.visible.len()).take(seat.device_count);
+                names.extend(used.map(|index| inventory.lease_name(seat.memory, index)));
             }
             let mut claims = self.claims(machine, exclusive);
             claims.extend(names.into_iter().flat_map(|name| device_claims(name, settings.device_share)));
             step += 1;
-            match self.take(machine.host, &machine.link, LeaseRequest { claims, ..request.clone() }) {
+            match self.run.take(machine.host, &machine.link, LeaseRequest { claims, ..request.clone() }) {
                 Err(Halt::Blocked(_)) if step < most.unwrap_or(1) => {}
                 done => return done,
             }
@@ -158,9 +160,20 @@ impl Wish<'_> {
         }
         claims
     }
+}
+
+impl Run {
+    /// A port apart from the case's own, and with `tmp` a directory too.
+    pub fn lease_port(&self, host: usize, holder: String, tmp: bool) -> Result<(Lease, Granted), Halt> {
+        self.take(
+            host,
+            &self.hosts[host].link()?,
+            LeaseRequest { holder, free_port: true, tmp, ..LeaseRequest::default() },
+        )
+    }
 
     fn take(&self, host: usize, link: &Arc<Link>, request: LeaseRequest) -> Result<(Lease, Granted), Halt> {
-        let name = &self.run.hosts[host].spec.name;
+        let name = &self.hosts[host].spec.name;
         match link.ask(|id| Request::Lease(id, request))? {
             (id, Reply::Granted(granted)) => Ok((Lease { link: link.clone(), id }, granted)),
             (_, Reply::Busy(why)) => Err(Halt::Blocked(format!("on {name}, {why}"))),

@@ -2,13 +2,15 @@
 
 mod attempt;
 mod capture;
-mod crew;
+pub mod crew;
 mod devices;
 mod evidence;
 mod lease;
 mod pair;
+pub mod ranks;
 mod requires;
 mod setup;
+pub mod stage;
 mod tally;
 
 use std::collections::HashMap;
@@ -22,10 +24,12 @@ use crate::host::{Host, HostError};
 use crate::input::InputError;
 use crate::model::event::Event;
 use crate::model::judge::{Ending, Verdict};
+use crate::model::ranks::StartError;
 use crate::model::result::ProcessRecord;
 use crate::model::stable_hash;
 use crate::plan::Inputs;
-use crate::plan::launch::{Launch, Site};
+use crate::plan::launch::Launch;
+use crate::plan::site::Site;
 use crate::select::Job;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
@@ -118,6 +122,7 @@ pub enum Halt {
     /// A lease is held by someone else.
     Blocked(String),
     Overdue(Ending),
+    NotStarted(StartError),
     Lost(Lost),
     Interrupted,
 }

@@ -14,7 +14,7 @@ use crate::suite::spec::{Ready, Start};
 use crate::sys::lock;
 
 /// How long the others get to end by themselves once a process has failed or skipped.
-const PARTNER_GRACE: Duration = Duration::from_secs(2);
+pub const PARTNER_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Pair<'a> {
     case: &'a Case,
@@ -23,14 +23,7 @@ pub struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     pub fn new(case: &'a Case, crew: &Crew) -> Self {
-        let rules = Rules {
-            strict: crew.run.settings.strict,
-            negative: case.flag(|spec| spec.negative),
-            skip_codes: case.all(|spec| &spec.skip_codes).map(|&code| code.into()).collect(),
-            abandoned_codes: case.all(|spec| &spec.abandoned_codes).map(|&code| code.into()).collect(),
-            unanimous_skip: crew.run.settings.unanimous_skip,
-        };
-        Self { case, rules }
+        Self { case, rules: crew.run.rules(case) }
     }
 
     pub fn run(&self, crew: &mut Crew, launches: Vec<Launch>) -> Result<Verdict, Halt> {
@@ -65,9 +58,7 @@ impl<'a> Pair<'a> {
 
         for launch in launches {
             let role = launch.seat.role;
-            let patterns =
-                self.case.specs(role).flat_map(|spec| spec.expect_output.iter().chain(spec.forbid_output.iter()));
-            let watching = Watching { patterns: patterns.cloned().collect(), ..Watching::default() };
+            let watching = Watching::for_output(self.case, role);
             if role == Role::Server {
                 let ready = Ready::of(self.case.get(|spec| spec.ready.as_ref()));
                 start_server(crew, launch, watching, &ready, self.case.fixed_ports(), troubled)?;
@@ -83,11 +74,7 @@ impl<'a> Pair<'a> {
             }
         }
         crew.wait(None, |crew| troubled(crew) || !crew.members[first..].iter().any(is_awaited))?;
-        // The case is decided by now, so its limits must not turn a partner's wait into a timeout.
-        let limits = std::mem::take(&mut crew.limits);
-        let waited = crew.wait(Some(PARTNER_GRACE), |crew| !crew.members[first..].iter().any(is_awaited));
-        crew.limits = limits;
-        waited.map(drop)
+        crew.linger(PARTNER_GRACE, |crew| !crew.members[first..].iter().any(is_awaited)).map(drop)
     }
 
     fn evidence(&self, member: &Member) -> Ending {

@@ -2,10 +2,13 @@
 
 use super::{Halt, Run};
 use crate::agent::protocol::Program;
+use crate::model::Role;
 use crate::model::exit::{ENODATA, Exit};
 use crate::model::result::join_words;
 use crate::plan::Case;
-use crate::plan::launch::{Launch, Seat, process_specs};
+use crate::plan::launch::{Launch, process_specs};
+use crate::plan::launcher::Launcher;
+use crate::plan::site::Seat;
 use crate::suite::spec::Requirement;
 use crate::suite::template::Scope;
 use crate::yaml::Either;
@@ -59,6 +62,7 @@ impl<'a> Needs<'a> {
     /// last: asking for it needs libfabric, whose absence must not look like a missing provider.
     pub fn check(&self) -> Result<(), Halt> {
         self.devices()?;
+        self.launcher()?;
         self.each(Self::program)?;
         self.each(Self::command)?;
         self.each(Self::expression)?;
@@ -75,9 +79,25 @@ impl<'a> Needs<'a> {
         super::devices::require(self.run, self.launches.iter().map(|launch| launch.seat))
     }
 
+    fn launcher(&self) -> Result<(), Halt> {
+        let launcher = Launcher::of(self.case)?;
+        let hosts = match launcher {
+            Launcher::Builtin => 0,
+            Launcher::Mpirun | Launcher::Srun => 1,
+            Launcher::Torchrun => self.launches.len(),
+        };
+        for seat in self.launches.iter().map(|launch| launch.seat).filter(|seat| seat.role == Role::Rank).take(hosts) {
+            if let Some(absence) = self.absence(seat, &self.run.program(seat.host, vec![launcher.name().to_owned()]))? {
+                return Err(Halt::skip(absence));
+            }
+        }
+        Ok(())
+    }
+
     /// The part of `check` that runs none of the suite's commands.
     pub fn check_installed(&self) -> Result<(), Halt> {
         self.devices()?;
+        self.launcher()?;
         self.each(Self::program)?;
         self.own_programs()
     }

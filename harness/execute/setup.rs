@@ -9,13 +9,12 @@ use minijinja::Value;
 use super::crew::{Crew, Limits, Watching};
 use super::pair::start_server;
 use super::{Halt, Run, file_name};
-use crate::agent::protocol::{LeaseRequest, Reply, Request};
 use crate::host::link::Lease;
 use crate::model::event::Event;
 use crate::model::judge::{Ending, Rules};
-use crate::model::{Memory, Role};
 use crate::plan::Case;
-use crate::plan::launch::{Grant, Launch, Seat};
+use crate::plan::launch::{Grant, Launch};
+use crate::plan::site::Seat;
 use crate::report::failure::describe_process;
 use crate::suite::setup::{Lifetime, Used};
 use crate::suite::spec::Ready;
@@ -173,17 +172,7 @@ impl Instance {
         earlier: &Grant,
         logs: std::path::PathBuf,
     ) -> Result<(Self, Handout), Halt> {
-        let link = run.hosts[host].link()?;
-        let request = LeaseRequest {
-            holder: format!("the fixture {}", used.name),
-            free_port: true,
-            tmp: earlier.tmp.is_empty(),
-            ..LeaseRequest::default()
-        };
-        let (lease, granted) = match link.ask(|id| Request::Lease(id, request))? {
-            (id, Reply::Granted(granted)) => (Lease { link, id }, granted),
-            (_, other) => return Err(Halt::error(format!("the fixture {} got no port: {other:?}", used.name))),
-        };
+        let (lease, granted) = run.lease_port(host, format!("the fixture {}", used.name), earlier.tmp.is_empty())?;
         let tmp = if earlier.tmp.is_empty() { granted.tmp } else { earlier.tmp.clone() };
         let given = [
             ("port", Value::from(granted.port)),
@@ -259,15 +248,7 @@ impl Instance {
         let (run, argv) = (self.crew.run, command.fill(&self.scope).map_err(Halt::error)?);
         let mut env = run.site.host_env(self.host);
         env.extend(self.grant.fixture_env.iter().cloned());
-        let seat = Seat { role: Role::Host, rank: None, host: self.host, memory: Memory::Host, device: None };
-        let launch = Launch {
-            seat,
-            program: argv.first().cloned().unwrap_or_default(),
-            argv,
-            env,
-            cwd: None,
-            grant: self.grant.clone(),
-        };
+        let launch = Launch { grant: self.grant.clone(), ..Launch::helper(self.host, argv, env) };
         let name = format!("{} {step} on {}", self.used.name, run.site.hosts[self.host].name);
         Ok((launch, Watching { name: Some(name), ..Watching::default() }))
     }
@@ -298,9 +279,7 @@ impl Instance {
 
     fn check_service(&mut self) -> Result<(), Halt> {
         let Some(service) = self.service else { return Ok(()) };
-        let limits = std::mem::take(&mut self.crew.limits);
-        let heard = self.crew.wait(Some(Duration::ZERO), |_| false);
-        self.crew.limits = limits;
+        let heard = self.crew.linger(Duration::ZERO, |_| false);
         let member = &self.crew.members[service];
         // A service that forks into the background exits 0 and lives on.
         match member.exit.filter(|exit| member.gone || exit.code() != 0) {

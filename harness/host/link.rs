@@ -216,6 +216,14 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn admit(&self) {
+        self.link.send(&Request::Admit(self.id));
+    }
+
+    pub fn signal(&self, signal: i32) {
+        self.link.send(&Request::Signal(self.id, signal));
+    }
+
     pub fn stop(&self, grace: Duration) {
         if lock(&self.link.routes).contains_key(&self.id) {
             self.link.send(&Request::Stop(self.id, grace));

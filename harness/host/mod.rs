@@ -3,6 +3,7 @@
 mod bootstrap;
 pub mod link;
 mod query;
+pub mod slurm;
 mod ssh;
 mod stream;
 pub mod transport;

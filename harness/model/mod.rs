@@ -5,6 +5,8 @@ pub mod devices;
 pub mod event;
 pub mod exit;
 pub mod judge;
+pub mod rank_lines;
+pub mod ranks;
 pub mod result;
 
 use schemars::JsonSchema;

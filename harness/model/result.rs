@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Role;
+use super::ranks::GroupStatus;
 
 /// The `version` of the JSON report.
 pub const FORMAT_VERSION: u32 = 1;
@@ -171,6 +172,9 @@ pub struct CaseResult {
     pub processes: Vec<ProcessRecord>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_attempts: Vec<EarlierAttempt>,
+    /// How each rank ended, and the counters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<GroupStatus>,
     /// What deserves a look although it does not change the outcome.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -182,6 +186,7 @@ pub struct CaseResult {
 impl CaseResult {
     /// Files the processes so far as an attempt that another will follow.
     pub fn set_aside(&mut self, outcome: Outcome, reason: String) {
+        self.workers = None;
         self.earlier_attempts.push(EarlierAttempt { outcome, reason, processes: std::mem::take(&mut self.processes) });
     }
 

@@ -37,6 +37,8 @@ struct HostEntry {
     command: Option<Words>,
     /// The NIC for each device, in device order.
     nics: List<String>,
+    /// How much it has of each resource that ranks ask for.
+    resources: IndexMap<String, f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -49,6 +51,7 @@ pub struct HostSpec {
     pub env: IndexMap<String, String>,
     pub command: Option<Vec<String>>,
     pub nics: Vec<String>,
+    pub resources: IndexMap<String, f64>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -152,6 +155,12 @@ fn from_entry(entry: &Either<String, HostEntry>, defaults: &HostEntry) -> Result
         host.env =
             defaults.env.iter().chain(&entry.env).map(|(name, value)| (name.clone(), value.text.clone())).collect();
         host.nics = if entry.nics.is_empty() { &defaults.nics } else { &entry.nics }.to_vec();
+        host.resources = defaults
+            .resources
+            .iter()
+            .chain(&entry.resources)
+            .map(|(name, &amount)| (name.to_lowercase(), amount))
+            .collect();
         host.command =
             entry.command.as_ref().or(defaults.command.as_ref()).map(|words| prefix(words, host)).transpose()?;
     }

@@ -4,51 +4,26 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::Case;
-use super::hosts::HostSpec;
+use super::site::{Seat, Site};
 use crate::input::InputError;
 use crate::model::devices::Inventory;
 use crate::model::result::{DeviceRecord, ProcessRecord};
-use crate::model::{Memory, Role, masked};
-use crate::suite::spec::{Kind, Layer, Spec};
-use crate::suite::template::Scope;
+use crate::model::{Memory, Role, glob_matches, masked};
+use crate::suite::spec::{Kind, Layer, Shape, Spec};
+use crate::suite::template::{Scope, print};
 use crate::suite::validate::LAUNCH_NAMES;
 use crate::suite::words::Word;
 
-/// The hosts and the flags that shape commands.
-#[derive(Debug, Default)]
-pub struct Site {
-    pub hosts: Vec<HostSpec>,
-    /// Server and client, as indices into `hosts`. Cases take the pairs in turn.
-    pub pairs: Vec<(usize, usize)>,
-    pub env: Vec<(String, String)>,
-    pub server_args: Vec<String>,
-    pub client_args: Vec<String>,
-    pub server_address: Option<String>,
-    pub client_address: Option<String>,
-    pub good_address: Option<String>,
-    /// A command that every test program is run under.
-    pub wrapper: Vec<String>,
-    pub assumed_devices: Vec<(Memory, usize)>,
-    pub shard_index: usize,
-}
-
-/// One process's place in its case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Seat {
-    pub role: Role,
-    /// Set where several processes share the role.
-    pub rank: Option<usize>,
-    pub host: usize,
-    pub memory: Memory,
-    /// Set where the device is not the worker's own.
-    pub device: Option<usize>,
-}
-
-impl Seat {
-    pub fn label(&self) -> String {
-        self.role.label(self.rank)
-    }
-}
+/// What every rank is told, with the placeholder that has the same value.
+const RANK_VARIABLES: [(&str, &str); 7] = [
+    ("RANK", "rank"),
+    ("WORLD_SIZE", "world_size"),
+    ("LOCAL_RANK", "local_rank"),
+    ("LOCAL_WORLD_SIZE", "local_world_size"),
+    ("NODE_RANK", "node_rank"),
+    ("MASTER_ADDR", "server_address"),
+    ("MASTER_PORT", "port"),
+];
 
 /// What the hosts have granted to one process.
 #[derive(Debug, Clone, Default)]
@@ -85,6 +60,12 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// A command that is not a test's.
+    pub fn helper(host: usize, argv: Vec<String>, env: IndexMap<String, String>) -> Self {
+        let program = argv.first().cloned().unwrap_or_default();
+        Self { seat: Seat::new(Role::Host, host), program, argv, env, cwd: None, grant: Grant::default() }
+    }
+
     pub fn is_run_from(&self, directory: &str) -> bool {
         let is_relative = self.program.contains('/') && !self.program.starts_with('/');
         self.program.starts_with(directory)
@@ -110,30 +91,6 @@ impl Launch {
 }
 
 impl Site {
-    pub fn is_local(&self) -> bool {
-        self.hosts.iter().all(|host| host.destination.is_none())
-    }
-
-    /// The processes of a case on one of the pairs, server first.
-    pub fn seats(&self, case: &Case, pair: usize) -> Result<Vec<Seat>, InputError> {
-        let (server, client) = self.pairs[pair];
-        let seat = |role, rank, host| Seat { role, rank, host, memory: case.memory(role), device: None };
-        Ok(match case.test.kind {
-            // It launches nothing itself, but holds the hosts for the tests that it runs.
-            Kind::Rust => vec![seat(Role::Host, None, server), seat(Role::Host, None, client)],
-            Kind::Unit => vec![seat(Role::Host, None, server)],
-            Kind::ClientServer => vec![seat(Role::Server, None, server), seat(Role::Client, None, client)],
-            Kind::Multinode => {
-                let count =
-                    case.get(|spec| spec.clients.as_ref()).map_or(Ok(2), |count| case.count("clients", count))?;
-                let others = (0..self.hosts.len()).map(|step| (client + step) % self.hosts.len());
-                let hosts = others.filter(|&host| host == client || host != server).cycle();
-                let clients = (1..=count).zip(hosts).map(|(rank, host)| seat(Role::Client, Some(rank), host));
-                [seat(Role::Server, None, server)].into_iter().chain(clients).collect()
-            }
-        })
-    }
-
     pub fn launches(&self, case: &Case, seats: &[Seat], grants: Vec<Grant>) -> Result<Vec<Launch>, InputError> {
         let launch =
             |(&seat, grant)| self.launch(case, seats, seat, grant).map_err(|why| case.error_at("command", why));
@@ -202,6 +159,9 @@ impl Site {
         let client = if seat.role == Role::Client { &seat } else { seats.get(1).unwrap_or(&seat) };
         process_scope(case, seat.role, seat.rank, seats.len()).with(grant.fixtures.iter().cloned()).with([
             ("port", Value::from(grant.port)),
+            ("local_rank", seat.standing.local_rank.into()),
+            ("local_world_size", seat.standing.local_size.into()),
+            ("node_rank", seat.standing.node_rank.into()),
             ("tmp", grant.tmp.as_str().into()),
             ("binpath", self.hosts[seat.host].binpath.clone().into()),
             ("program_dir", grant.program_dir.as_str().into()),
@@ -235,7 +195,14 @@ impl Site {
         });
         argv.splice(..0, self.wrapper.iter().cloned());
 
-        let mut env = self.host_env(seat.host);
+        let is_passed = |name: &str| case.all(|spec| &spec.pass_env).any(|glob| glob_matches(glob, name));
+        let mut env: IndexMap<_, _> = self.runner_env.iter().filter(|(name, _)| is_passed(name)).cloned().collect();
+        env.extend(self.host_env(seat.host));
+        if seat.role == Role::Rank {
+            let value = |name| scope.get(name).map(print).unwrap_or_default();
+            env.extend(RANK_VARIABLES.map(|(variable, name)| (variable.to_owned(), value(name))));
+            env.insert("PYTHONUNBUFFERED".to_owned(), "1".to_owned());
+        }
         env.extend(grant.fixture_env.iter().chain(&grant.env).cloned());
         for (name, value) in specs.iter().flat_map(|spec| &spec.env) {
             env.insert(name.clone(), value.fill(&scope)?);
@@ -284,7 +251,11 @@ pub fn base_commands(case: &Case) -> Result<Vec<String>, InputError> {
         LAUNCH_NAMES.contains(&name) || case.test.fixtures.iter().any(|used| used.name == name)
     };
     let clients = case.get(|spec| spec.clients.as_ref()).map(|count| case.count("clients", count)).transpose()?;
-    let world_size = if case.test.kind == Kind::Multinode { clients.unwrap_or(2) + 1 } else { case.roles().len() };
+    let world_size = match case.test.shape {
+        Shape::Multinode => clients.unwrap_or(2) + 1,
+        Shape::Ranks => super::ranks::RankRequest::of(case)?.fixed_count().unwrap_or(1),
+        Shape::Unit | Shape::ClientServer => case.roles().len(),
+    };
     let base_command = |&role: &Role| {
         let scope = process_scope(case, role, None, world_size);
         let mut filled = Vec::new();

@@ -5,14 +5,18 @@
 mod expand;
 pub mod hosts;
 pub mod launch;
+pub mod launcher;
+pub mod ranks;
+pub mod site;
 
 use std::sync::Arc;
 
 use crate::input::InputError;
 use crate::model::{Memory, Role};
-use crate::suite::spec::{Kind, Layer, Spec};
+use crate::suite::spec::{Kind, Layer, Shape, Spec};
 use crate::suite::template::{Scope, Template, print};
 use crate::suite::{Test, validate};
+use crate::yaml::Either;
 pub use expand::{Inputs, expand};
 
 /// The most processes that one case may have.
@@ -66,16 +70,24 @@ impl Case {
         let of = |role| self.specs(role).filter_map(|spec| spec.memory).last().unwrap_or(Memory::Host);
         match role {
             Role::Server | Role::Client => of(role),
-            Role::Host | Role::Rank => of(Role::Server).max(of(Role::Client)),
+            Role::Host | Role::Rank => {
+                let per_device = if let Some(Either::Long(spread)) = self.get(|spec| spec.ranks.as_ref()) {
+                    spread.per_device
+                } else {
+                    None
+                };
+                per_device.unwrap_or(of(Role::Server).max(of(Role::Client)))
+            }
         }
     }
 
     /// The distinct roles of its processes.
     pub fn roles(&self) -> &'static [Role] {
-        match self.test.kind {
-            Kind::Rust => &[],
-            Kind::Unit => &[Role::Host],
-            Kind::ClientServer | Kind::Multinode => &[Role::Server, Role::Client],
+        match self.test.shape {
+            _ if self.test.kind == Kind::Rust => &[],
+            Shape::Unit => &[Role::Host],
+            Shape::ClientServer | Shape::Multinode => &[Role::Server, Role::Client],
+            Shape::Ranks => &[Role::Rank],
         }
     }
 
@@ -104,6 +116,13 @@ impl Case {
         let text = template.fill(&self.scope).map_err(|why| self.error_at(key, why))?;
         let count = text.trim().parse().ok().filter(|count| (1..=MAX_PROCESSES).contains(count));
         count.ok_or_else(|| self.error_at(key, format!("`{key}` must be from 1 to {MAX_PROCESSES}, not `{text}`")))
+    }
+
+    /// Fills in a key that holds a number.
+    pub fn number(&self, key: &str, template: &Template, scope: &Scope) -> Result<f64, InputError> {
+        let text = template.fill(scope).map_err(|why| self.error_at(key, why))?;
+        let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
+        number.ok_or_else(|| self.error_at(key, format!("`{key}` takes numbers, not `{text}`")))
     }
 
     pub fn error_at(&self, key: &str, message: impl std::fmt::Display) -> InputError {

@@ -3,6 +3,7 @@
 pub mod exclusions;
 pub mod fixtures;
 pub mod project;
+pub mod ranks;
 pub mod setup;
 pub mod spec;
 pub mod template;
@@ -21,7 +22,7 @@ use crate::input::{InputError, unknown};
 use crate::yaml::{At, Document, Either, List, NodeId, Scalar};
 use fixtures::{Convention, Fixtures};
 use setup::Used;
-use spec::{Axis, Kind, Layer, Rows};
+use spec::{Axis, Kind, Layer, Rows, Shape};
 
 /// A file of tests.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -51,6 +52,7 @@ pub struct Test {
     pub path: String,
     pub document: Arc<Document>,
     pub kind: Kind,
+    pub shape: Shape,
     pub convention: Arc<Convention>,
     pub convention_name: String,
     pub defaults: Layer,
@@ -106,8 +108,7 @@ impl SuiteFile {
             }
             let (convention_name, convention) = self.convention_of(own, document, fixtures)?;
             let layers = [&convention.defaults, &self.defaults, own];
-            let has_sides = layers[1..].iter().any(|layer| layer.server.is_some() || layer.client.is_some());
-            let implied = if has_sides { Kind::ClientServer } else { Kind::Unit };
+            let (kind, shape) = kind_and_shape(layers);
             let all_vars = [&convention.defaults.vars, &self.vars, &self.defaults.vars, &own.vars];
             let automatic = fixtures.fixtures.iter().filter(|(_, fixture)| fixture.autouse).map(|(name, _)| name);
             let wanted = automatic.chain(layers.iter().flat_map(|layer| layer.fixtures.iter()));
@@ -115,7 +116,8 @@ impl SuiteFile {
             let test = Test {
                 path: format!("{prefix}::{name}"),
                 document: document.clone(),
-                kind: layers.iter().rev().find_map(|layer| layer.kind).unwrap_or(implied),
+                kind,
+                shape,
                 defaults: defaults_under(&self.defaults, own),
                 own: own.clone(),
                 axes: axes(&self.defaults, own, document)?,
@@ -148,6 +150,19 @@ impl SuiteFile {
             known.get(name).ok_or_else(|| document.error(node, unknown("convention", name, known.keys())))?;
         Ok((name.to_owned(), convention.clone()))
     }
+}
+
+/// What is not written follows from the keys that are.
+fn kind_and_shape(layers: [&Layer; 3]) -> (Kind, Shape) {
+    let (kind, shape) = if layers.iter().any(|layer| layer.ranks.is_some()) {
+        (Kind::Ranks, Shape::Ranks)
+    } else if layers[1..].iter().any(|layer| layer.server.is_some() || layer.client.is_some()) {
+        (Kind::ClientServer, Shape::ClientServer)
+    } else {
+        (Kind::Unit, Shape::Unit)
+    };
+    let kind = layers.iter().rev().find_map(|layer| layer.kind).unwrap_or(kind);
+    (kind, kind.shape().unwrap_or(shape))
 }
 
 /// A test's `args` replace the default ones, where a rule's add to them.

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::ranks::{Expect, Fault, Spread, Sums};
 use super::template::{Expr, Template};
 use super::words::Words;
 use crate::model::{Memory, Role};
@@ -79,7 +80,8 @@ pub struct Spec {
     pub timeout_at_least: Option<Seconds>,
     /// How long the case may go without any output.
     pub idle_timeout: Option<Seconds>,
-    /// When the server is ready: `socket` (the default), a regex for its output, or a mapping.
+    /// When the server is ready: `socket` (the default), a regex for its output, or a mapping. For
+    /// ranks, a regex.
     pub ready: Option<Either<Pattern, Ready>>,
     /// Passes on ENODATA alone.
     pub negative: Option<bool>,
@@ -105,6 +107,30 @@ pub struct Spec {
     pub stop_server: Option<bool>,
     /// How to get the program, shown when it is missing.
     pub remedy: Option<String>,
+    /// Variables that are passed on from the runner's environment. `*` matches any text.
+    pub pass_env: List<String>,
+
+    /// How many ranks: a number, or a mapping.
+    pub ranks: Option<Either<Template, Spread>>,
+    /// What each rank needs, such as `cpu: 0.5` or `cuda: 2`.
+    pub resources: IndexMap<String, Template>,
+    /// `builtin` (the default), `mpirun`, `torchrun` or `srun`.
+    pub launcher: Option<Template>,
+    /// More arguments for the launcher.
+    pub launcher_args: Option<Words>,
+    /// How long the ranks may take to start and to print `ready` (default 60 s).
+    pub start_timeout: Option<Seconds>,
+    /// How long one rank may go without any output.
+    pub health_timeout: Option<Seconds>,
+    /// Consecutive ranks form groups of this size, which fail and are replaced together.
+    pub replica_group_size: Option<Template>,
+    /// How many replacements of failed replica groups there may be in all.
+    pub max_restarts: Option<u32>,
+    /// The expected total of each counter, or a mapping of its sums.
+    pub counters: IndexMap<String, Either<Template, Sums>>,
+    /// Faults to inject.
+    pub faults: List<Fault>,
+    pub expect: Option<Expect>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -116,9 +142,34 @@ pub enum Kind {
     ClientServer,
     /// A server, then several clients.
     Multinode,
+    /// Copies of one program across the hosts.
+    Ranks,
     /// A function of a `Harness`. No suite can name this kind.
     #[serde(skip)]
     Rust,
+}
+
+/// Which processes a test launches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Unit,
+    ClientServer,
+    Multinode,
+    Ranks,
+}
+
+impl Kind {
+    /// Its shape, if it has only one.
+    pub fn shape(self) -> Option<Shape> {
+        match self {
+            Self::Unit => Some(Shape::Unit),
+            Self::ClientServer => Some(Shape::ClientServer),
+            Self::Multinode => Some(Shape::Multinode),
+            Self::Ranks => Some(Shape::Ranks),
+            Self::Rust => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

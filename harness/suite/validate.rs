@@ -3,7 +3,7 @@
 use super::Test;
 use super::fixtures::Fixtures;
 use super::setup::{self, Definitions, GIVEN_VALUES, Lifetime, Used};
-use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Spec, TEST_ONLY_KEYS};
+use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Shape, Spec, TEST_ONLY_KEYS};
 use super::template::{Expr, Template};
 use super::words::Words;
 use crate::input::{InputError, unknown};
@@ -22,6 +22,9 @@ pub const LAUNCH_NAMES: &[&str] = &[
     "device",
     "nic",
     "tmp",
+    "local_rank",
+    "local_world_size",
+    "node_rank",
 ];
 /// Names that are known for each process before it is launched.
 const PROCESS_NAMES: &[&str] = &["role", "memory", "rank", "world_size"];
@@ -93,15 +96,24 @@ pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputEr
     checker.test_layer(&test.defaults)?;
     checker.test_layer(&test.own)?;
 
-    let misplaced: &[&str] = match test.kind {
-        Kind::Unit => &["server", "client", "ready", "stop_server", "clients", "start"],
-        Kind::ClientServer => &["clients", "start"],
-        Kind::Multinode | Kind::Rust => &[],
-    };
-    if let Some(key) = test.own.keys.iter().find(|key| misplaced.contains(&key.as_str())) {
+    if let Some(key) = test.own.keys.iter().find(|key| !applies(key, test)) {
         return Err(test.error_at(key, format!("`{}` does not apply to this kind of test", key.value)));
     }
     Ok(())
+}
+
+/// A key that would be ignored is a mistake.
+fn applies(key: &str, test: &Test) -> bool {
+    match key {
+        "server" | "client" | "stop_server" => matches!(test.shape, Shape::ClientServer | Shape::Multinode),
+        "ready" => test.shape != Shape::Unit,
+        "clients" | "start" => test.shape == Shape::Multinode,
+        "allow_failure" => test.shape != Shape::Ranks,
+        "ranks" | "resources" | "launcher" | "launcher_args" | "start_timeout" | "health_timeout"
+        | "replica_group_size" | "counters" | "faults" => test.shape == Shape::Ranks,
+        "max_restarts" | "expect" => test.kind == Kind::Ranks,
+        _ => true,
+    }
 }
 
 struct Names<'a> {
@@ -236,10 +248,24 @@ fn expressions(spec: &Spec) -> Vec<(&'static str, Stage, &Expr)> {
     });
     let on_hosts =
         spec.requires.iter().filter_map(|it| if let Either::Long(long) = it { long.expr.as_ref() } else { None });
+    let counts = spec.ranks.iter().flat_map(|ranks| match ranks {
+        Either::Short(count) => in_text([count]),
+        Either::Long(spread) => in_text(spread.count.iter().chain(&spread.per_host)),
+    });
+    let sums = spec.counters.values().flat_map(|sums| match sums {
+        Either::Short(total) => in_text([total]),
+        Either::Long(it) => in_text([&it.total, &it.per_group, &it.per_rank, &it.per_process].into_iter().flatten()),
+    });
     let by_key = [
         ("when", Stage::Plan, spec.when.iter().collect()),
         ("if", Stage::Plan, spec.condition.iter().collect()),
         ("clients", Stage::Plan, in_text(&spec.clients)),
+        ("ranks", Stage::Plan, counts.collect()),
+        ("resources", Stage::Plan, in_text(spec.resources.values())),
+        ("launcher", Stage::Plan, in_text(&spec.launcher)),
+        ("launcher_args", Stage::Plan, in_words(&spec.launcher_args)),
+        ("replica_group_size", Stage::Plan, in_text(&spec.replica_group_size)),
+        ("counters", Stage::Launch, sums.collect()),
         ("requires", Stage::Launch, required.collect()),
         ("requires", Stage::Hosts, on_hosts.collect()),
         ("command", Stage::Launch, in_words(&spec.command)),

@@ -4,10 +4,12 @@
 mod support;
 
 mod pair;
+mod ranks;
 
 use std::time::Instant;
 
-const MEASUREMENTS: &[(&str, fn())] = &[("pair", pair::local), ("ssh", pair::over_ssh), ("hosts", pair::many_hosts)];
+const MEASUREMENTS: &[(&str, fn())] =
+    &[("pair", pair::local), ("ssh", pair::over_ssh), ("hosts", pair::many_hosts), ("ranks", ranks::measure)];
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();

@@ -10,6 +10,7 @@ mod fixtures;
 mod leases;
 mod legacy;
 mod outcomes;
+mod ranks;
 mod reports;
 mod selection;
 mod suites;

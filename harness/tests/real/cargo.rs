@@ -5,7 +5,8 @@ use std::process::Command;
 use crate::support::{REPOSITORY, Ran, Sandbox};
 
 crate::trials! {
-    ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault, a_downstream_crate_mixes_rust_and_yaml;
+    ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault, a_downstream_crate_mixes_rust_and_yaml,
+        a_downstream_crate_drives_a_worker_group;
     ["cargo-nextest"] => nextest_partitions_and_skips;
 }
 
@@ -58,4 +59,10 @@ fn a_downstream_crate_mixes_rust_and_yaml() {
     cargo(&sandbox, &example).exits(0).says("ignored (teleport is not installed").says("2 passed; 0 failed; 1 ignored");
     cargo(&sandbox, &format!("{example} -m unstable")).exits(101).says("Toaster").says("$ uname");
     assert_eq!(cargo(&sandbox, &format!("{example} --all --list --shard 1/2")).lines().len(), 2);
+}
+
+fn a_downstream_crate_drives_a_worker_group() {
+    let arguments =
+        format!("test -p fabrun-example --test worker_group -- --project {REPOSITORY}/harness/example group::");
+    cargo(&Sandbox::new(), &arguments).exits(0).says("4 passed");
 }

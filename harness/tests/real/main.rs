@@ -4,13 +4,14 @@
 mod support;
 
 mod cargo;
+mod launchers;
 mod libfabric;
 mod ssh;
 mod ssh_faults;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
-/// Makes a trial of each function, for the programs that it needs.
+/// Makes a trial of each function, for the programs that it needs. CI may lack one that ends in `?`.
 #[macro_export]
 macro_rules! trials {
     ($($needs:expr => $($test:ident),+;)+) => {
@@ -21,10 +22,10 @@ macro_rules! trials {
 }
 
 fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
-    let missing = needs.iter().find(|need| !is_present(need)).map(|need| format!("needs {need}"));
+    let missing = needs.iter().find(|need| !is_present(need.trim_end_matches('?'))).map(|need| format!("needs {need}"));
     Trial::ignorable_test(name.trim_start_matches("real::"), move || match missing {
-        Some(reason) if std::env::var_os("CI").is_some() => Err(reason.into()),
-        Some(reason) => Ok(Completion::ignored_with(reason)),
+        Some(reason) if std::env::var_os("CI").is_some() && !reason.ends_with('?') => Err(reason.into()),
+        Some(reason) => Ok(Completion::ignored_with(reason.trim_end_matches('?'))),
         None => {
             test();
             Ok(Completion::Completed)
@@ -33,7 +34,7 @@ fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [cargo::trials(), libfabric::trials(), ssh::trials(), ssh_faults::trials()];
+    let trials = [cargo::trials(), launchers::trials(), libfabric::trials(), ssh::trials(), ssh_faults::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

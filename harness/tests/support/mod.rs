@@ -6,6 +6,7 @@
 pub mod fixture_order;
 pub mod hardware;
 pub mod network;
+pub mod slurm;
 pub mod sshd;
 
 use std::fs;

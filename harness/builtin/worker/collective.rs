@@ -1,0 +1,84 @@
+//! An all-reduce over TCP: everyone sends to the first rank, which sends the sum back.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use crate::builtin::probe::channel::{bind_address, resolve};
+use crate::sys;
+
+pub struct Collective {
+    pub rank: usize,
+    pub size: usize,
+    /// The first rank has all the others, by rank. Any other has the first.
+    peers: Vec<(usize, TcpStream)>,
+}
+
+fn lost(peer: usize) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("lost peer {peer}: {error}"))
+}
+
+impl Collective {
+    /// `patience` is the longest wait for a peer, now and in every operation.
+    pub fn join(rank: usize, size: usize, address: &str, port: u16, patience: Duration) -> io::Result<Self> {
+        let mut peers = Vec::new();
+        if rank > 0 {
+            let (leader, began) = (resolve(address, port)?, Instant::now());
+            let mut stream = loop {
+                match TcpStream::connect_timeout(&leader, patience) {
+                    Err(_) if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(10)),
+                    connected => break connected.map_err(lost(0))?,
+                }
+            };
+            stream.write_all(&(rank as u32).to_le_bytes())?;
+            peers.push((0, stream));
+        } else if size > 1 {
+            sys::allow_more_open_files(size);
+            let listener = TcpListener::bind(bind_address(address, port))?;
+            while peers.len() < size - 1 {
+                if !sys::readable_within(&listener, patience)? {
+                    return Err(io::Error::other(format!("only {} of {size} ranks joined", peers.len() + 1)));
+                }
+                let (mut stream, mut peer) = (listener.accept()?.0, [0; 4]);
+                stream.set_read_timeout(Some(patience))?;
+                stream.read_exact(&mut peer)?;
+                peers.push((u32::from_le_bytes(peer) as usize, stream));
+            }
+            peers.sort_by_key(|peer| peer.0);
+        }
+        for (_, stream) in &peers {
+            stream.set_nodelay(true)?;
+            stream.set_read_timeout(Some(patience))?;
+            stream.set_write_timeout(Some(patience))?;
+        }
+        Ok(Self { rank, size, peers })
+    }
+
+    /// Sums a vector that differs by rank and step, and checks every element of the result.
+    pub fn all_reduce(&mut self, step: u64, elements: usize) -> io::Result<()> {
+        let element =
+            |weight: u64, index: usize| weight.wrapping_mul(step.wrapping_mul(31).wrapping_add(index as u64 + 1));
+        let mut values: Vec<[u8; 8]> =
+            (0..elements).map(|index| element(self.rank as u64 + 1, index).to_le_bytes()).collect();
+        if self.rank == 0 {
+            let mut theirs = values.clone();
+            for (peer, stream) in &mut self.peers {
+                stream.read_exact(theirs.as_flattened_mut()).map_err(lost(*peer))?;
+                for (sum, part) in values.iter_mut().zip(&theirs) {
+                    *sum = u64::from_le_bytes(*sum).wrapping_add(u64::from_le_bytes(*part)).to_le_bytes();
+                }
+            }
+        }
+        for (peer, stream) in &mut self.peers {
+            stream.write_all(values.as_flattened()).map_err(lost(*peer))?;
+            if self.rank > 0 {
+                stream.read_exact(values.as_flattened_mut()).map_err(lost(*peer))?;
+            }
+        }
+        let weights = (1..=self.size as u64).sum();
+        match (0..elements).find(|&index| u64::from_le_bytes(values[index]) != element(weights, index)) {
+            Some(index) => Err(io::Error::other(format!("wrong data in element {index} of step {step}"))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! `fabrun worker`: a rank that does verified all-reduces.
+
+mod collective;
+
+use std::io;
+use std::time::Duration;
+
+use super::probe::parse_size;
+use super::say;
+use crate::yaml::parse_duration;
+use collective::Collective;
+
+/// Does all-reduces with the other ranks of its replica group, or else with all, and checks the results
+#[derive(Debug, clap::Args)]
+pub struct Worker {
+    /// How many; 0 for no end
+    #[arg(long, default_value = "20")]
+    steps: u64,
+    /// The size of each, in bytes or with K or M
+    #[arg(long, default_value = "4K", value_parser = parse_size)]
+    size: usize,
+    /// A pause before each
+    #[arg(long, default_value = "0", value_parser = parse_duration)]
+    delay: Duration,
+    /// Report each to the counter `all_reduces`
+    #[arg(long)]
+    counters: bool,
+    /// This rank hangs after its first step, unless it is a replacement
+    #[arg(long, value_name = "RANK")]
+    stall_rank: Option<usize>,
+    /// The longest wait for a peer
+    #[arg(long, default_value = "120s", value_parser = parse_duration)]
+    patience: Duration,
+}
+
+/// The first of these variables that is set.
+fn variable<T: std::str::FromStr>(names: &[&str]) -> io::Result<T> {
+    let value = names.iter().find_map(|name| std::env::var(name).ok()).and_then(|value| value.parse().ok());
+    value.ok_or_else(|| io::Error::other(format!("{} is not set properly; run this as a rank", names.join(" or "))))
+}
+
+impl Worker {
+    pub fn run(&self) -> io::Result<()> {
+        let rank: usize = variable(&["RANK"])?;
+        let size: std::num::NonZeroUsize = variable(&["REPLICA_GROUP_SIZE", "WORLD_SIZE"])?;
+        let address: String = variable(&["REPLICA_MASTER_ADDR", "MASTER_ADDR"])?;
+        let port = variable(&["REPLICA_MASTER_PORT", "MASTER_PORT"])?;
+        let mut peers = Collective::join(rank % size, size.get(), &address, port, self.patience)?;
+        let stalls = self.stall_rank == Some(rank) && std::env::var_os("RESTART_COUNT").is_none();
+
+        for step in 1..=if self.steps == 0 { u64::MAX } else { self.steps } {
+            std::thread::sleep(self.delay);
+            peers.all_reduce(step, self.size.div_ceil(8))?;
+            if self.counters {
+                say(r#"@fabrun {"counter": "all_reduces", "add": 1}"#)?;
+            }
+            if step == 1 {
+                say(format!("rank {rank} has joined"))?;
+                std::thread::sleep(if stalls { Duration::MAX } else { Duration::ZERO });
+            }
+        }
+        say(format!("verified {} all-reduces among {} ranks", self.steps, peers.size))
+    }
+}

@@ -1,0 +1,53 @@
+//! What one rank has told the runner.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use crate::agent::protocol::Stream;
+use crate::execute::capture::LineReader;
+use crate::model::rank_lines::{self, Told};
+use crate::model::ranks::Counters;
+use crate::sys::lock;
+
+/// Counters of one rank, each process's counted apart.
+const MAX_COUNTERS: usize = 100_000;
+
+#[derive(Default)]
+pub struct Reports {
+    /// By pid, which the rank's own process need not give.
+    counts: BTreeMap<(Option<u32>, String), f64>,
+    /// The first thing that could not be read.
+    pub fault: Option<String>,
+}
+
+impl Reports {
+    pub fn reader(shared: &Arc<Mutex<Self>>) -> LineReader {
+        let shared = shared.clone();
+        Box::new(move |stream, line| lock(&shared).read(stream, line))
+    }
+
+    fn read(&mut self, stream: Stream, line: &[u8]) {
+        if stream != Stream::Stdout || !line.contains(&b'@') {
+            return;
+        }
+        for told in rank_lines::read(&String::from_utf8_lossy(line)) {
+            match told {
+                Ok(Told::Count { .. }) if self.counts.len() >= MAX_COUNTERS => {
+                    self.fault.get_or_insert(format!("its counters are over the limit of {MAX_COUNTERS}"));
+                }
+                Ok(Told::Count { name, add, pid }) => *self.counts.entry((pid, name)).or_default() += add,
+                Ok(Told::Sample { .. }) => {}
+                Ok(Told::Other) => {}
+                Err(why) => drop(self.fault.get_or_insert(why)),
+            }
+        }
+    }
+
+    pub fn counters(&self, own_pid: u32) -> BTreeMap<u32, Counters> {
+        let mut by_pid = BTreeMap::<u32, Counters>::new();
+        for ((pid, name), count) in &self.counts {
+            *by_pid.entry(pid.unwrap_or(own_pid)).or_default().entry(name.clone()).or_default() += count;
+        }
+        by_pid
+    }
+}

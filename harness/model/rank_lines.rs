@@ -1,0 +1,76 @@
+//! The `@fabrun` lines by which a rank tells the runner things.
+
+use serde::Deserialize;
+
+const MARKER: &str = "@fabrun ";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Told {
+    Sample {
+        section: String,
+        seconds: f64,
+    },
+    Count {
+        name: String,
+        add: f64,
+        pid: Option<u32>,
+    },
+    /// A heartbeat, or something that a later release understands.
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    sample: Option<String>,
+    seconds: Option<f64>,
+    counter: Option<String>,
+    add: Option<f64>,
+    pid: Option<u32>,
+}
+
+/// Everything that a line tells. Processes that share a stream can run their lines together, so a
+/// marker counts wherever it stands.
+pub fn read(line: &str) -> Vec<Result<Told, String>> {
+    let (mut told, mut rest) = (Vec::new(), line);
+    while let Some((_, after)) = rest.split_once(MARKER) {
+        rest = after.trim_start();
+        if !rest.starts_with('{') {
+            continue;
+        }
+        let unreadable = |why: &str| Err(format!("{why} in `{MARKER}{:.120}`", after.trim_end()));
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+        told.push(match values.next().and_then(Result::ok) {
+            Some(Fields { sample: Some(section), seconds: Some(seconds), .. }) => Ok(Told::Sample { section, seconds }),
+            Some(Fields { sample: Some(_), .. }) => unreadable("no `seconds`"),
+            Some(Fields { counter: Some(name), add, pid, .. }) => {
+                Ok(Told::Count { name, add: add.unwrap_or(1.0), pid })
+            }
+            Some(_) => Ok(Told::Other),
+            None if rest.contains("NaN") => unreadable("NaN"),
+            None => unreadable("bad JSON"),
+        });
+        rest = rest.get(values.byte_offset()..).unwrap_or_default();
+    }
+    told
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn lines_that_run_together_are_all_read(names in prop::collection::vec("(@fabrun \\{|.){0,4}", 0..5), noise in "[^@]{0,9}") {
+            let line: String = names.iter().map(|name| format!("{noise}@fabrun {}", serde_json::json!({"counter": name}))).collect();
+            let expected: Vec<_> = names.into_iter().map(|name| Ok(Told::Count { name, add: 1.0, pid: None })).collect();
+            prop_assert_eq!(read(&line), expected);
+        }
+
+        #[test]
+        fn noise_tells_no_more_than_its_markers(line in r#"(@fabrun |[{}":,é]|"sample"|"seconds"|1e999|NaN|1){0,20}"#) {
+            prop_assert!(read(&line).len() <= line.matches(MARKER).count());
+        }
+    }
+}

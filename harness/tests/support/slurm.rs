@@ -1,0 +1,74 @@
+//! A real Slurm, whose nodes `n1`, `n2`, … are network namespaces with host names of their own.
+
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+
+use super::network::Network;
+use super::{FABRUN, Sandbox, Started, eventually, find_program};
+
+pub struct Slurm {
+    daemons: Vec<Child>,
+    network: Network,
+}
+
+impl Slurm {
+    pub fn start(sandbox: &mut Sandbox, nodes: usize) -> Self {
+        let root = sandbox.root().display().to_string();
+        let node = |node| format!("NodeName=n{node} NodeAddr={} CPUs=16\n", Network::address(node));
+        let settings = format!(
+            "ClusterName=test\nSlurmctldHost=n0({})\nSlurmUser=root\nAuthInfo=socket={root}/munge.socket\n\
+             ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nSlurmdParameters=config_overrides\n\
+             StateSaveLocation={root}/state\nSlurmctldPidFile={root}/ctld.pid\nSlurmctldLogFile={root}/ctld.log\n\
+             SlurmdSpoolDir={root}/spool-%n\nSlurmdPidFile={root}/%n.pid\nSlurmdLogFile={root}/%n.log\n\
+             SchedulerParameters=batch_sched_delay=0\n{}PartitionName=all Nodes=ALL Default=YES\n",
+            Network::address(254),
+            (1..=nodes).map(node).collect::<String>()
+        );
+        sandbox.write("slurm.conf", settings);
+        sandbox.write("munge.key", std::iter::repeat_with(|| fastrand::u8(..)).take(128).collect::<Vec<_>>());
+        sandbox.set("SLURM_CONF", format!("{root}/slurm.conf"));
+        sandbox.set("XDG_CACHE_HOME", &root);
+
+        let mut slurm = Self { daemons: Vec::new(), network: Network::new(nodes) };
+        let files = ["socket", "key-file", "pid-file", "seed-file"]
+            .map(|file| format!("--{file}={root}/munge.{}", file.replace("-file", "")));
+        slurm.spawn(sandbox, 0, "munged", &format!("--foreground --force {}", files.join(" ")));
+        sandbox.wait_for("munge.socket");
+        slurm.spawn(sandbox, 0, "slurmctld", "-D");
+        (1..=nodes).for_each(|node| slurm.spawn(sandbox, node, "slurmd", &format!("-D -N n{node}")));
+        let idle = || slurm.client(sandbox, "sinfo -h -t idle -o %D:%t").output().unwrap().stdout;
+        eventually("the nodes are idle", || idle() == format!("{nodes}:idle\n").as_bytes());
+        slurm
+    }
+
+    fn spawn(&mut self, sandbox: &Sandbox, node: usize, program: &str, arguments: &str) {
+        let script = format!("hostname n{node}; exec {} {arguments}", find_program(program).unwrap().display());
+        let mut command = self.network.enter(sandbox, node);
+        command
+            .args(["unshare", "--uts", "sh", "-c", &script])
+            .current_dir("/")
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        self.daemons.push(command.spawn().unwrap());
+    }
+
+    pub fn client(&self, sandbox: &Sandbox, words: &str) -> Command {
+        let mut command = self.network.enter(sandbox, 0);
+        command.args(shell_words::split(words).unwrap());
+        command
+    }
+
+    /// Starts `fabrun` in a job that has two nodes.
+    pub fn in_job(&self, sandbox: &Sandbox, arguments: &str) -> Started {
+        sandbox.start_command(self.client(sandbox, &format!("salloc --nodes=2 {FABRUN} {arguments}")))
+    }
+}
+
+impl Drop for Slurm {
+    fn drop(&mut self) {
+        for daemon in self.daemons.iter_mut().rev() {
+            let _ = (kill(nix::unistd::Pid::from_raw(daemon.id() as i32), Signal::SIGTERM), daemon.wait());
+        }
+    }
+}
