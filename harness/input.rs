@@ -32,14 +32,42 @@ pub fn read_text(path: &Path) -> Result<String, InputError> {
 }
 
 pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, InputError> {
+    decode(read_bytes(path, limit)?).map_err(|why| InputError::at(path.display(), why))
+}
+
+/// Like `read_text_up_to`, for what programs print: bytes that are no text do not matter.
+pub fn read_log(path: &Path, limit: u64) -> Result<String, InputError> {
+    let bytes = read_bytes(path, limit)?;
+    Ok(decode(bytes.clone()).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, InputError> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| InputError::at(path.display(), format!("cannot read it: {error}")))?;
+        .map_err(|error| unreadable(path, error))?;
     if bytes.len() as u64 > limit {
         return Err(InputError::at(path.display(), format!("the file is over the limit of {} MiB", limit >> 20)));
     }
-    decode(bytes).map_err(|why| InputError::at(path.display(), why))
+    Ok(bytes)
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> InputError {
+    InputError::at(path.display(), format!("cannot read it: {error}"))
+}
+
+/// A copy of what a pipe holds, or of standard input for `-`. A plain file needs none.
+pub fn spool(path: &Path) -> Result<Option<tempfile::NamedTempFile>, InputError> {
+    const MAX_SPOOLED_BYTES: u64 = 4 << 30;
+    let copy = || {
+        let source = std::fs::File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })?;
+        let mut copy = tempfile::NamedTempFile::new()?;
+        match std::io::copy(&mut source.take(MAX_SPOOLED_BYTES), &mut copy)? {
+            MAX_SPOOLED_BYTES => Err(std::io::Error::other("it is over the limit of 4 GiB")),
+            _ => Ok(copy),
+        }
+    };
+    (!path.is_file()).then(copy).transpose().map_err(|error| unreadable(path, error))
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String, String> {

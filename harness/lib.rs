@@ -28,6 +28,7 @@
 //! In a plain `#[test]` or `#[rstest]`, start from [`Cluster::from_env`].
 
 mod agent;
+mod analysis;
 mod api;
 mod builtin;
 mod cli;
@@ -40,6 +41,7 @@ mod plan;
 mod report;
 mod schedule;
 mod select;
+mod stored;
 mod suite;
 mod sys;
 mod yaml;

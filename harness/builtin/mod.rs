@@ -2,6 +2,7 @@
 
 mod devices;
 mod gpu;
+mod gpu_health;
 mod inspect;
 mod probe;
 mod worker;
@@ -37,6 +38,10 @@ enum Builtin {
     Devices {
         kind: crate::model::Memory,
     },
+    /// Print what could explain a slow GPU
+    GpuHealth {
+        uuid: String,
+    },
     /// Print the state and stacks of a process and its descendants
     Inspect {
         pid: i32,
@@ -52,6 +57,7 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::Agent { protocol: true } => say(agent::protocol::VERSION),
         Builtin::Agent { protocol: false } => agent::serve(),
         Builtin::Inspect { pid } => inspect::run(pid),
+        Builtin::GpuHealth { uuid } => gpu_health::run(&uuid),
         Builtin::Environment => print_environment(),
         Builtin::Devices { kind } => devices::run(kind),
         Builtin::Probe(probe) => probe.run(),

@@ -24,7 +24,7 @@ pub fn check(options: &Options) -> Result<u8, InputError> {
         for case in
             plan::expand(&project.tests, &project.fixtures, &Inputs { provider: provider.clone(), ..inputs.clone() })?
         {
-            site.preview(&case, &site.seats(&case, 0)?)?;
+            site.preview_case(&case, 0)?;
             let commands = base_commands(&case)?;
             cases.push((case, commands));
         }

@@ -144,6 +144,13 @@ impl Reporter for Trials {
     fn event(&mut self, event: &Event) {
         match event {
             Event::Finished(case) => {
+                // libtest has no place for a pass's figures, which are what these kinds are run for.
+                if !case.is_bad()
+                    && case.outcome() != Outcome::Skipped
+                    && (case.groups.is_some() || case.sweep.is_some())
+                {
+                    warn(format!("{}: {}\n{}", case.id, case.reason, failure::measurements(case)).trim_end());
+                }
                 if let Some(trial) = self.0.remove(&case.id) {
                     let _ = trial.send(CaseResult::clone(case));
                 }

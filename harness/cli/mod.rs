@@ -1,5 +1,6 @@
 //! The front ends. Each is a thin door to the same stages.
 
+mod analyze;
 mod authoring;
 mod check;
 mod doctor;
@@ -67,6 +68,8 @@ enum Command {
     Explain(Options),
     /// Find mistakes in suites and exclusions
     Check(Options),
+    /// Score a CSV of samples for stragglers, or sum up benchmark logs
+    Analyze(analyze::Analyze),
     /// Write a project to start from
     Init {
         #[arg(default_value = ".")]
@@ -138,6 +141,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
         }),
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
+        Command::Analyze(analyze) => analyze.run(),
         Command::Init { directory } => authoring::init(&directory),
         Command::Schema { kind } => Ok(authoring::schema(kind)),
         Command::Completions { shell } => Ok(authoring::completions(shell, command())),

@@ -9,7 +9,7 @@ use crate::host::transport;
 use crate::model::Memory;
 use crate::model::bool_expr::BoolExpr;
 use crate::model::result::Outcome;
-use crate::yaml::parse_duration;
+use crate::yaml::{Percent, parse_duration};
 
 #[derive(Debug, Clone, Args)]
 pub struct Options {
@@ -25,6 +25,8 @@ pub struct Options {
     pub devices: DeviceOptions,
     #[command(flatten)]
     pub running: RunOptions,
+    #[command(flatten)]
+    pub baselines: BaselineOptions,
     #[command(flatten)]
     pub reports: ReportOptions,
 }
@@ -227,9 +229,26 @@ pub struct RunOptions {
     /// The seed of that order [default: a random one, which is printed]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    /// Start benchmarks at their stability repeat, from an earlier run's output or a summary.csv
+    #[arg(long, value_name = "PATH")]
+    pub repeat_from: Option<PathBuf>,
     /// Show the tests' output as it comes
     #[arg(long, alias = "no-capture")]
     pub nocapture: bool,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Benchmarks")]
+pub struct BaselineOptions {
+    /// Hold benchmarks to this baseline or earlier report
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Save the figures of the benchmarks that do not fail, beside any others in the file
+    #[arg(long, value_name = "FILE")]
+    pub save_baseline: Option<PathBuf>,
+    /// How much slower than its baseline a group may be [default: the test's own, or 5%]
+    #[arg(long, value_name = "PERCENT", value_parser = |text: &str| Percent::try_from(text.to_owned()))]
+    pub tolerance: Option<Percent>,
 }
 
 #[derive(Debug, Clone, Args)]

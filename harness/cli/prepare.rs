@@ -11,6 +11,7 @@ use crate::plan::site::Site;
 use crate::plan::{self, Inputs};
 use crate::select::shard::Shard;
 use crate::select::{self, Job, Request, Selection};
+use crate::stored::Earlier;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::project::{Project, Sources};
@@ -26,6 +27,8 @@ pub struct Prepared {
     pub rust_cases: Vec<RustCase>,
     pub site: Arc<Site>,
     pub selection: Selection,
+    pub baseline: Option<Arc<Earlier>>,
+    pub repeat_from: Option<Arc<Earlier>>,
 }
 
 impl Prepared {
@@ -35,7 +38,12 @@ impl Prepared {
         let cases = plan::expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
         let selection = select::select(cases, &request, &project.fixtures)?;
         let site = Arc::new(options.site()?);
+        let earlier = |path: &Option<std::path::PathBuf>| {
+            path.as_deref().map(|path| Earlier::read(path).map(Arc::new)).transpose()
+        };
         Ok(Self {
+            baseline: earlier(&options.baselines.baseline)?,
+            repeat_from: earlier(&options.running.repeat_from)?,
             fixtures: Arc::new(project.fixtures),
             exclusions: project.exclusions,
             request,
@@ -53,7 +61,7 @@ impl Prepared {
         let mut pairs = (0..self.site.pairs.len()).cycle().peekable();
         for case in &self.selection.cases {
             let job = Job::new(case.clone(), &self.exclusions, pairs.peek().copied().unwrap_or(0))?;
-            self.site.preview(case, &self.site.seats(case, job.pair)?)?;
+            self.site.preview_case(case, job.pair)?;
             pairs.next_if(|_| job.excluded().is_none());
             jobs.push(job);
         }

@@ -8,12 +8,10 @@ use super::status;
 use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::result::{CaseResult, FORMAT_VERSION, RunReport};
-use crate::plan::launcher::{Launcher, Meeting};
 use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
 use crate::report::terminal::warn;
 use crate::select::Job;
-use crate::suite::spec::Shape;
 
 /// Prints lines, and stops quietly when the reader has had enough, as `head` does.
 pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
@@ -30,7 +28,7 @@ pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
 pub fn list(prepared: &Prepared) -> Result<u8, InputError> {
     // One case of each test shows whether its commands can be filled in.
     for cases in prepared.selection.cases.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.test, &b.test)) {
-        prepared.site.preview(&cases[0], &prepared.site.seats(&cases[0], 0)?)?;
+        prepared.site.preview_case(&cases[0], 0)?;
     }
     Ok(print_lines(prepared.selection.cases.iter().map(|case| &case.id)))
 }
@@ -42,11 +40,7 @@ pub fn planned(prepared: &Prepared, job: &Job) -> Result<CaseResult, InputError>
         let reason = job.excluded().unwrap_or_else(|| format!("no {} device", seat.memory.name()));
         return Ok(CaseResult { reason, ..job.blank_result() });
     }
-    let mut launches = site.preview(&job.case, &seats)?;
-    if job.case.test.shape == Shape::Ranks {
-        let meeting = Meeting { wrapper: &|_| vec!["fabrun".to_owned(), "rank".to_owned()], port: 20001 };
-        launches.extend(Launcher::of(&job.case)?.launches(site, &job.case, &launches, &meeting)?);
-    }
+    let launches = site.preview_case(&job.case, job.pair)?;
     Ok(CaseResult { processes: launches.iter().map(|launch| launch.record(site)).collect(), ..job.blank_result() })
 }
 

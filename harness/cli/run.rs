@@ -18,7 +18,7 @@ use crate::report::files::{Format, Journal, ReportFiles};
 use crate::report::terminal::warn;
 use crate::schedule::{self, Mailbox};
 use crate::select::Job;
-use crate::{interrupt, sys};
+use crate::{interrupt, stored, sys};
 
 /// A run that is ready to start.
 pub struct Runner {
@@ -28,6 +28,7 @@ pub struct Runner {
     report: RunReport,
     files: ReportFiles,
     journal: Journal,
+    save_baseline: Option<PathBuf>,
 }
 
 /// Whether nextest started this process, to list the cases or to run one.
@@ -84,6 +85,9 @@ impl Options {
                 workers: running.jobs.map(usize::from),
                 user_selected: !prepared.request.is_default() || names_cases,
                 nocapture: running.nocapture && !single,
+                baseline: prepared.baseline.clone(),
+                repeat_from: prepared.repeat_from.clone(),
+                tolerance_percent: self.baselines.tolerance.map(|it| it.0),
                 out: self.out_directory(single),
             },
         }
@@ -140,17 +144,19 @@ impl Runner {
             [job] if single => {
                 (out.join("results").join(format!("{}.json", execute::file_name(&job.case.id))), Vec::new())
             }
-            _ => (out.join("results.json"), options.report_files()),
+            _ => (out.join(stored::results::REPORT), options.report_files()),
         };
         wanted.push((Format::Json, results.clone()));
+        let save_baseline = options.baselines.save_baseline.clone();
+        save_baseline.as_deref().map(stored::check_baseline_path).transpose()?;
         let files = ReportFiles::create(wanted)?;
         let report = RunReport { version: FORMAT_VERSION, started: Some(chrono::Utc::now()), ..RunReport::default() };
-        let journal = Journal::create(results.with_extension("partial.jsonl"), &report)?;
-        Ok(Self { run, jobs, mailbox, report, files, journal })
+        let journal = Journal::create(results.with_extension(stored::results::JOURNAL_ENDING), &report)?;
+        Ok(Self { run, jobs, mailbox, report, files, journal, save_baseline })
     }
 
     pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
-        let Self { run, jobs, mailbox, mut report, files, mut journal } = self;
+        let Self { run, jobs, mailbox, mut report, files, mut journal, save_baseline } = self;
         let started = Instant::now();
         sys::allow_open_files(run.hosts.len() * 8 + run.settings.workers.unwrap_or(0) * 4 + 512);
         let has_work = jobs.iter().any(|job| job.excluded().is_none());
@@ -174,6 +180,9 @@ impl Runner {
         host::close_all(&run.hosts);
         report.duration_s = Some(started.elapsed().as_secs_f64());
 
+        report.errors.extend(
+            save_baseline.and_then(|path| stored::save_baseline(&path, &report.cases).err()).map(|it| it.to_string()),
+        );
         let unwritten = files.write(&report);
         if unwritten.is_empty() {
             journal.remove();

@@ -33,10 +33,12 @@ pub fn apply(command: Command) -> Command {
         match arg.get_action() {
             ArgAction::SetTrue if ["0", "false", "no", "off"].contains(&value.to_lowercase().as_str()) => arg,
             ArgAction::SetTrue => arg.default_value("true"),
-            ArgAction::Append => arg.default_values(value.lines().filter(|line| !line.is_empty()).map(str::to_owned)),
-            _ => arg.default_value(value),
+            // Help must not show a variable's value, which may be a secret.
+            ArgAction::Append => arg
+                .hide_default_value(true)
+                .default_values(value.lines().filter(|line| !line.is_empty()).map(str::to_owned)),
+            _ => arg.hide_default_value(true).default_value(value),
         }
-        .hide_default_value(true)
     })
 }
 

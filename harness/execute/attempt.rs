@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::crew::Crew;
+use super::facts::Facts;
+use super::measure::Study;
 use super::pair::Pair;
 use super::ranks::Group;
 use super::requires::Needs;
@@ -112,7 +114,8 @@ fn attempt(
     let (case, hosts) = (&job.case, run.site.hosts_for(&job.case, job.pair));
     let number = result.earlier_attempts.len() + 1;
     let turn = if number == 1 { turn } else { Turn { waiting_since: Instant::now(), may_yield: false, ..turn } };
-    let stage = Stage::lease(run, case, &hosts, turn)?;
+    let is_study = matches!(case.test.kind, Kind::Benchmark | Kind::Sweep);
+    let stage = if is_study { Stage::hold(run, case, &hosts, turn) } else { Stage::lease(run, case, &hosts, turn) }?;
     stage.seats.iter().for_each(|seat| tally.uses(seat.host));
     if !turn.is_nested {
         (run.notify)(Event::Started(case.id.clone()));
@@ -120,14 +123,21 @@ fn attempt(
 
     let mut logs = run.settings.out.join("logs").join(file_name(&case.id));
     logs.extend((number > 1).then(|| format!("attempt-{number}")));
-    let crew = Crew::new(run, &case.id, logs, run.limits(case));
     let nested = Turn { may_yield: false, is_nested: true, ..turn };
+    if is_study {
+        let (study, began) = (Study { run, case, hosts: &hosts, turn: nested, logs }, Instant::now());
+        let verdict = if case.test.kind == Kind::Sweep { study.sweep(result) } else { study.benchmark(result) };
+        *result.duration_s.get_or_insert(0.0) += began.elapsed().as_secs_f64();
+        return verdict;
+    }
+    let crew = Crew::new(run, &case.id, logs, run.limits(case));
     perform(stage, case, crew, result, |crew, launches, result| match case.test.kind {
         Kind::Rust => {
             let verdict;
             (verdict, result.processes) = run.rust_cases[&case.id](run, job, nested);
             if interrupt::signal().is_some() && !verdict.is_pass() { Err(Halt::Interrupted) } else { Ok(verdict) }
         }
+        Kind::Straggler => super::straggler::run(case, crew, launches, result),
         _ => run_shape(case, crew, launches, result),
     })
 }
@@ -154,9 +164,11 @@ pub fn perform(
     body: impl FnOnce(&mut Crew, Vec<Launch>, &mut CaseResult) -> Result<Verdict, Halt>,
 ) -> Result<Verdict, Halt> {
     let verdict = stage.launches(case, &crew.logs).and_then(|launches| {
+        let mut facts = Facts::new(crew.run, case, &stage.seats);
+        facts.read_before()?;
         crew.started = Instant::now();
         let verdict = body(&mut crew, launches, result);
-        wind_up(&mut crew, verdict, result)
+        facts.assert(wind_up(&mut crew, verdict, result)?)
     });
     let has_dead_ranks = result.workers.iter().flat_map(|it| &it.ranks).any(|rank| rank.state.is_failure());
     for failure in stage.finish() {

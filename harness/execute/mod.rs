@@ -1,16 +1,21 @@
 //! The fifth stage: one case, from its requirements to its result.
 
 mod attempt;
+mod benchmark;
 mod capture;
 pub mod crew;
 mod devices;
 mod evidence;
+mod facts;
 mod lease;
+mod measure;
 mod pair;
 pub mod ranks;
 mod requires;
 mod setup;
 pub mod stage;
+mod straggler;
+mod sweep;
 mod tally;
 
 use std::collections::HashMap;
@@ -31,6 +36,7 @@ use crate::plan::Inputs;
 use crate::plan::launch::Launch;
 use crate::plan::site::Site;
 use crate::select::Job;
+use crate::stored::Earlier;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::template::Scope;
@@ -63,6 +69,12 @@ pub struct Settings {
     /// A missing program is then an error and not a skip.
     pub user_selected: bool,
     pub nocapture: bool,
+    /// What benchmarks are held to.
+    pub baseline: Option<Arc<Earlier>>,
+    /// The measurements from which the stability repeat starts, in place of new ones.
+    pub repeat_from: Option<Arc<Earlier>>,
+    /// It replaces the tests' own.
+    pub tolerance_percent: Option<f64>,
     /// The run's own directory.
     pub out: PathBuf,
 }

@@ -1,5 +1,6 @@
 //! What a case needs of its hosts, asked before anything is leased.
 
+use super::facts::Facts;
 use super::{Halt, Run};
 use crate::agent::protocol::Program;
 use crate::model::Role;
@@ -63,9 +64,9 @@ impl<'a> Needs<'a> {
     pub fn check(&self) -> Result<(), Halt> {
         self.devices()?;
         self.launcher()?;
+        self.each(Self::expression)?;
         self.each(Self::program)?;
         self.each(Self::command)?;
-        self.each(Self::expression)?;
         self.own_programs()?;
         self.each(Self::provider)
     }
@@ -137,12 +138,8 @@ impl<'a> Needs<'a> {
 
     fn expression(&self, _: Seat, scope: &Scope, requirement: &Requirement) -> Unmet {
         let Some(expr) = &requirement.expr else { return Ok(None) };
-        let host = |launch: Option<&Launch>| {
-            let name = launch.map(|launch| self.run.site.hosts[launch.seat.host].name.as_str());
-            Scope::default().with([("host", name.into())]).to_value()
-        };
-        let scope = scope.with([("server", host(self.launches.first())), ("client", host(self.launches.last()))]);
-        Ok((!expr.holds(&scope).map_err(Halt::error)?).then(|| format!("requires {}", expr.source())))
+        let seats: Vec<Seat> = self.launches.iter().map(|launch| launch.seat).collect();
+        Ok(Facts::new(self.run, self.case, &seats).unmet(expr, scope)?.map(|unmet| format!("requires {unmet}")))
     }
 
     fn provider(&self, seat: Seat, scope: &Scope, requirement: &Requirement) -> Unmet {

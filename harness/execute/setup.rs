@@ -186,7 +186,10 @@ impl Instance {
         let mut instance = Self {
             used: used.clone(),
             host,
-            scope: scope.with(earlier.fixtures.iter().cloned()).with(given.clone()),
+            scope: scope
+                .with(earlier.fixtures.iter().cloned())
+                .with(given.clone())
+                .with([("binpath", run.site.hosts[host].binpath.clone().into())]),
             grant: Grant { port: granted.port, fixture_env: earlier.fixture_env.clone(), ..Grant::default() },
             crew: Crew::new(run, &used.name, logs, limits),
             service: None,

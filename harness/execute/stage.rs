@@ -35,6 +35,20 @@ impl Stage {
         Ok(Self { run, seats, fixtures: CaseFixtures::default(), held })
     }
 
+    /// Holds the hosts for a case whose launches each take their own stage. One that would only be
+    /// skipped does not wait for them.
+    pub fn hold(run: &'static Run, case: &Case, hosts: &[usize], turn: Turn) -> Result<Self, Halt> {
+        let check = |form| Needs::of(run, form, &run.seats(form, hosts)?)?.check();
+        if !case.forms().skip(1).any(|form| check(form).is_ok()) {
+            check(case)?;
+        }
+        let seats: Vec<Seat> = hosts.iter().map(|&host| Seat::new(Role::Host, host)).collect();
+        // Its keys would claim the ports and cores that its launches need.
+        let bare = Case { layers: Vec::new(), variants: Vec::new(), ..case.clone() };
+        let held = Wish { run, case: &bare, seats: &seats, turn }.acquire()?;
+        Ok(Self { run, seats, fixtures: CaseFixtures::default(), held })
+    }
+
     /// Sets the fixtures up, and fills in the commands.
     pub fn launches(&mut self, case: &Case, logs: &Path) -> Result<Vec<Launch>, Halt> {
         self.fixtures.set_up(self.run, case, &self.seats, &mut self.held.grants, logs)?;

@@ -46,6 +46,10 @@ impl Verdict {
         Self::new(Outcome::Error, reason)
     }
 
+    pub fn inconclusive(reason: impl Into<String>) -> Self {
+        Self::new(Outcome::Inconclusive, reason)
+    }
+
     pub fn is_pass(&self) -> bool {
         self.outcome == Outcome::Passed
     }

@@ -5,6 +5,7 @@ pub mod devices;
 pub mod event;
 pub mod exit;
 pub mod judge;
+pub mod measure;
 pub mod rank_lines;
 pub mod ranks;
 pub mod result;

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use super::measure::SectionKind;
+
 const MARKER: &str = "@fabrun ";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -9,6 +11,7 @@ pub enum Told {
     Sample {
         section: String,
         seconds: f64,
+        kind: Option<SectionKind>,
     },
     Count {
         name: String,
@@ -23,6 +26,7 @@ pub enum Told {
 struct Fields {
     sample: Option<String>,
     seconds: Option<f64>,
+    kind: Option<SectionKind>,
     counter: Option<String>,
     add: Option<f64>,
     pid: Option<u32>,
@@ -40,7 +44,9 @@ pub fn read(line: &str) -> Vec<Result<Told, String>> {
         let unreadable = |why: &str| Err(format!("{why} in `{MARKER}{:.120}`", after.trim_end()));
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
         told.push(match values.next().and_then(Result::ok) {
-            Some(Fields { sample: Some(section), seconds: Some(seconds), .. }) => Ok(Told::Sample { section, seconds }),
+            Some(Fields { sample: Some(section), seconds: Some(seconds), kind, .. }) => {
+                Ok(Told::Sample { section, seconds, kind })
+            }
             Some(Fields { sample: Some(_), .. }) => unreadable("no `seconds`"),
             Some(Fields { counter: Some(name), add, pid, .. }) => {
                 Ok(Told::Count { name, add: add.unwrap_or(1.0), pid })

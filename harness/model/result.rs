@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Role;
+use super::measure::{BenchmarkReport, Group, StragglerReport, Suspect, SweepReport};
 use super::ranks::GroupStatus;
 
 /// The `version` of the JSON report.
@@ -175,6 +176,16 @@ pub struct CaseResult {
     /// How each rank ended, and the counters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workers: Option<GroupStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub straggler: Option<StragglerReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspects: Option<Vec<Suspect>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<SweepReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Group>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark: Option<BenchmarkReport>,
     /// What deserves a look although it does not change the outcome.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -186,7 +197,7 @@ pub struct CaseResult {
 impl CaseResult {
     /// Files the processes so far as an attempt that another will follow.
     pub fn set_aside(&mut self, outcome: Outcome, reason: String) {
-        self.workers = None;
+        (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
         self.earlier_attempts.push(EarlierAttempt { outcome, reason, processes: std::mem::take(&mut self.processes) });
     }
 

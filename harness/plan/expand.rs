@@ -1,6 +1,7 @@
 //! Expands each test's matrix.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -10,7 +11,7 @@ use super::Case;
 use crate::input::{InputError, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::suite::fixtures::Fixtures;
-use crate::suite::spec::Layer;
+use crate::suite::spec::{Kind, Layer};
 use crate::suite::template::{Scope, print, scalar_value};
 use crate::suite::{NamedAxis, Test};
 use crate::yaml::{Either, NodeId, Scalar};
@@ -52,8 +53,9 @@ pub fn expand(tests: &[Arc<Test>], fixtures: &Fixtures, inputs: &Inputs) -> Resu
     }
     let mut cases = Vec::with_capacity(total);
     for matrix in &matrices {
-        for combination in 0..matrix.size() {
-            cases.extend(matrix.case(combination, inputs.only_id.as_deref())?);
+        let per_case = size(&matrix.axes[matrix.test.axes.len()..]);
+        for first in (0..matrix.size()).step_by(per_case.max(1)) {
+            cases.extend(matrix.case(first..first + per_case, inputs.only_id.as_deref())?);
         }
     }
     let mut seen = HashMap::with_capacity(cases.len());
@@ -86,6 +88,7 @@ struct Matrix<'a> {
     test: &'a Arc<Test>,
     scope: Scope,
     fixed: Choice,
+    /// Those of `params`, then those of `variants`.
     axes: Vec<Vec<Choice>>,
     /// The named parameters that the var `parameter_order` puts first.
     order: Vec<usize>,
@@ -102,7 +105,7 @@ impl<'a> Matrix<'a> {
             matrix.fixed.add(&name.as_str().into(), value, fixtures).map_err(|why| matrix.error(name.node, why))?;
         }
         matrix.scope = matrix.scope.with(std::mem::take(&mut matrix.fixed.values));
-        for axis in &test.axes {
+        for axis in test.axes.iter().chain(&test.variants) {
             let choices = matrix.choices(axis, fixtures, inputs.provider.as_deref())?;
             matrix.axes.push(choices);
         }
@@ -153,11 +156,25 @@ impl<'a> Matrix<'a> {
     }
 
     fn size(&self) -> usize {
-        self.axes.iter().fold(1, |size, choices| size.saturating_mul(choices.len()))
+        size(&self.axes)
     }
 
-    /// The case for one combination, in which the last axis varies fastest.
-    fn case(&self, mut combination: usize, only_id: Option<&str>) -> Result<Option<Case>, InputError> {
+    /// The case that these combinations make. They differ in their variants alone.
+    fn case(&self, mut combinations: Range<usize>, only_id: Option<&str>) -> Result<Option<Case>, InputError> {
+        if self.test.kind != Kind::Benchmark {
+            return combinations.next().map_or(Ok(None), |only| self.form(only, only_id));
+        }
+        let mut variants = Vec::new();
+        for combination in combinations {
+            let Some(case) = self.form(combination, only_id)? else { continue };
+            let value = |name: &Arc<str>| (name.to_string(), case.scope.get(name).map(print).unwrap_or_default());
+            variants.push((self.test.variants.iter().flat_map(|axis| &axis.names).map(value).collect(), case));
+        }
+        Ok(variants.first().map(|(_, first)| first.clone()).map(|first| Case { variants, ..first }))
+    }
+
+    /// One combination, in which the last axis varies fastest.
+    fn form(&self, mut combination: usize, only_id: Option<&str>) -> Result<Option<Case>, InputError> {
         let test = self.test;
         let mut chosen = Vec::with_capacity(self.axes.len());
         for choices in self.axes.iter().rev() {
@@ -166,11 +183,11 @@ impl<'a> Matrix<'a> {
         }
         chosen.reverse();
         let mut id = test.path.clone();
-        for (position, choice) in chosen.iter().enumerate() {
+        for (position, choice) in chosen.iter().take(test.axes.len()).enumerate() {
             id.push(if position == 0 { '[' } else { '-' });
             id.push_str(&choice.label);
         }
-        if !chosen.is_empty() {
+        if !test.axes.is_empty() {
             id.push(']');
         }
         if id.contains(char::is_control) {
@@ -200,8 +217,12 @@ impl<'a> Matrix<'a> {
                 layers.push(layer.clone());
             }
         }
-        Ok(Some(Case { id, test: test.clone(), scope, layers }))
+        Ok(Some(Case { id, test: test.clone(), scope, layers, variants: Vec::new() }))
     }
+}
+
+fn size(axes: &[Vec<Choice>]) -> usize {
+    axes.iter().fold(1, |size, choices| size.saturating_mul(choices.len()))
 }
 
 impl Choice {

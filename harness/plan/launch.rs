@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::Case;
+use super::launcher::{Launcher, Meeting};
 use super::site::{Seat, Site};
 use crate::input::InputError;
 use crate::model::devices::Inventory;
@@ -128,6 +129,21 @@ impl Site {
             grant
         };
         self.launches(case, seats, seats.iter().map(grant).collect())
+    }
+
+    /// What a case launches on one of the pairs, each variant once. It also checks the case's keys.
+    pub fn preview_case(&self, case: &Case, pair: usize) -> Result<Vec<Launch>, InputError> {
+        case.check_study()?;
+        let mut all = Vec::new();
+        for form in case.forms() {
+            let mut launches = self.preview(form, &self.seats(form, pair)?)?;
+            if form.test.shape == Shape::Ranks {
+                let meeting = Meeting { wrapper: &|_| vec!["fabrun".to_owned(), "rank".to_owned()], port: 20001 };
+                launches.extend(Launcher::of(form)?.launches(self, form, &launches, &meeting)?);
+            }
+            all.append(&mut launches);
+        }
+        Ok(all)
     }
 
     /// How many devices a plan takes each host to have: one of each kind, unless it was told.

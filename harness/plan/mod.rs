@@ -12,6 +12,7 @@ pub mod site;
 use std::sync::Arc;
 
 use crate::input::InputError;
+use crate::model::measure::Variant;
 use crate::model::{Memory, Role};
 use crate::suite::spec::{Kind, Layer, Shape, Spec};
 use crate::suite::template::{Scope, Template, print};
@@ -31,6 +32,8 @@ pub struct Case {
     pub scope: Scope,
     /// The keys that apply to it, weakest first.
     pub layers: Vec<Layer>,
+    /// A benchmark's variants, each as the case that launches it. The case itself is like the first.
+    pub variants: Vec<(Variant, Self)>,
 }
 
 impl Case {
@@ -92,7 +95,48 @@ impl Case {
     }
 
     pub fn is_exclusive(&self) -> bool {
-        self.flag(|spec| spec.exclusive) || self.marks().any(|mark| mark == "serial")
+        let is_timed = matches!(self.test.kind, Kind::Straggler | Kind::Sweep | Kind::Benchmark);
+        is_timed || self.flag(|spec| spec.exclusive) || self.marks().any(|mark| mark == "serial")
+    }
+
+    /// Itself, or each of its variants.
+    pub fn forms(&self) -> impl Iterator<Item = &Self> {
+        self.variants.iter().map(|(_, case)| case).chain(self.variants.is_empty().then_some(self))
+    }
+
+    pub fn measures_overhead(&self) -> bool {
+        self.get(|spec| spec.overhead).unwrap_or(self.get(|spec| spec.max_overhead).is_some())
+    }
+
+    /// How often a benchmark launches each variant.
+    pub fn launches(&self) -> Result<usize, InputError> {
+        let default = if self.measures_overhead() { 10 } else { 1 };
+        self.get(|spec| spec.launches.as_ref()).map_or(Ok(default), |count| self.count("launches", count))
+    }
+
+    /// Whether a sweep goes over pairs of hosts, and not over each host.
+    pub fn sweeps_pairs(&self) -> Result<bool, InputError> {
+        match self
+            .get(|spec| spec.over.as_ref())
+            .map(|over| over.fill(&self.scope))
+            .transpose()
+            .map_err(|why| self.error_at("over", why))?
+            .as_deref()
+        {
+            Some("hosts") => Ok(false),
+            Some("pairs") | None if self.test.shape != Shape::Unit => Ok(true),
+            None => Ok(false),
+            Some("pairs") => Err(self.error_at("over", "a lone program cannot measure a pair of hosts")),
+            Some(other) => Err(self.error_at("over", format!("`over` is `pairs` or `hosts`, not `{other}`"))),
+        }
+    }
+
+    /// Checks the keys that only the measuring kinds have.
+    pub fn check_study(&self) -> Result<(), InputError> {
+        if self.measures_overhead() && self.variants.len() != 2 {
+            return Err(self.error_at("variants", "`overhead` needs exactly two variants"));
+        }
+        self.launches().and(self.sweeps_pairs()).map(drop)
     }
 
     pub fn is_last(&self) -> bool {

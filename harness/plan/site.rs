@@ -70,6 +70,7 @@ impl Site {
     pub fn hosts_for(&self, case: &Case, pair: usize) -> Vec<usize> {
         let ((server, client), count) = (self.pairs[pair], self.hosts.len());
         match case.test.shape {
+            _ if case.test.kind == Kind::Sweep => (0..count).collect(),
             Shape::Unit if case.test.kind != Kind::Rust => vec![server],
             Shape::Unit | Shape::ClientServer => vec![server, client],
             Shape::Multinode => {

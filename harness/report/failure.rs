@@ -20,11 +20,16 @@ impl Rerun {
 }
 
 pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
-    let mut text = format!("{}\n", case.reason);
+    let mut text = format!("{}\n{}", case.reason, measurements(case));
     let mut processes: Vec<&ProcessRecord> = case.processes.iter().collect();
     if processes.len() > SHOWN_PROCESSES {
         processes.sort_by_key(|process| {
-            (!case.reason.starts_with(&format!("{}:", process.label())), process.exit_code == Some(0))
+            let cause = case
+                .workers
+                .as_ref()
+                .and_then(|it| it.cause)
+                .or(case.straggler.as_ref().and_then(|it| it.flagged.first().copied()));
+            (cause.is_none() || process.rank != cause, process.exit_code == Some(0))
         });
     }
     for process in processes.iter().take(SHOWN_PROCESSES) {
@@ -34,6 +39,11 @@ pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
         let _ = writeln!(text, "  and {more} more processes");
     }
     inert(&format!("{text}  run it again: {}", rerun.command(&case.id)))
+}
+
+/// Its scores and tables, indented.
+pub fn measurements(case: &CaseResult) -> String {
+    inert(&crate::analysis::text::measurements(case)).lines().map(|line| format!("  {line}\n")).collect()
 }
 
 pub fn describe_process(process: &ProcessRecord) -> String {

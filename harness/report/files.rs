@@ -25,6 +25,21 @@ pub fn open(path: &Path) -> Result<File, InputError> {
     file.map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))
 }
 
+/// Replaces a file's contents.
+pub fn write_text(path: &Path, text: &str) -> Result<(), InputError> {
+    let mut file = open(path)?;
+    empty(path, &file);
+    file.write_all(text.as_bytes()).map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))
+}
+
+/// Standard output may be a file that a shell appends to.
+fn empty(path: &Path, file: &File) {
+    if path != Path::new("-") && !path.starts_with("/dev") {
+        // This fails for a pipe, which holds nothing to remove.
+        let _ = file.set_len(0);
+    }
+}
+
 impl ReportFiles {
     /// No earlier report is emptied unless all of them can be written.
     pub fn create(wanted: Vec<(Format, PathBuf)>) -> Result<Self, InputError> {
@@ -39,10 +54,7 @@ impl ReportFiles {
                 None => files.push((format, path, file)),
             }
         }
-        for (_, _, file) in files.iter().filter(|(_, path, _)| path != Path::new("-") && !path.starts_with("/dev")) {
-            // This fails for a pipe, which holds nothing to remove.
-            let _ = file.set_len(0);
-        }
+        files.iter().for_each(|(_, path, file)| empty(path, file));
         Ok(Self(files))
     }
 

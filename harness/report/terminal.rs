@@ -76,8 +76,9 @@ impl Terminal {
         self.running.retain(|id| *id != case.id);
         self.bar.inc(1);
         let time = case.duration_s.filter(|_| !case.processes.is_empty()).map(|time| format!(" ({time:.2}s)"));
+        let is_described = case.is_bad() || ((self.shown)(case.outcome()) && !case.processes.is_empty());
         let detail = match &case.reason {
-            _ if case.is_bad() || ((self.shown)(case.outcome()) && !case.processes.is_empty()) => {
+            _ if is_described => {
                 format!(": {}", failure::describe(case, &self.rerun))
             }
             reason if reason.is_empty() => String::new(),
@@ -85,6 +86,9 @@ impl Terminal {
         };
         if case.outcome() != Outcome::NotRun || !case.processes.is_empty() {
             self.line(&format!("{} {}{}{detail}", self.status(case), case.id, time.unwrap_or_default()));
+        }
+        if !is_described && case.outcome() != Outcome::Skipped {
+            failure::measurements(case).lines().for_each(|line| self.line(line));
         }
     }
 }

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::facts::Fact;
 use super::setup::Definitions;
 use super::spec::{Layer, Rows};
 use super::template::Template;
@@ -29,6 +30,8 @@ pub struct Fixtures {
     pub conventions: IndexMap<String, Arc<Convention>>,
     /// Set-up and tear-down, by name.
     pub fixtures: Definitions,
+    /// What `requires` and `assert` can ask of a host.
+    pub facts: IndexMap<String, Fact>,
     pub selection: Selection,
     pub providers: Providers,
 }
@@ -105,6 +108,7 @@ impl Fixtures {
         self.marks.extend(file.marks);
         self.parameters.extend(file.parameters);
         self.lists.extend(file.lists);
+        self.facts.extend(file.facts);
         self.fixtures.extend(file.fixtures);
         self.selection.labels.0.extend(file.selection.labels.0);
         self.vars.extend(file.vars);

@@ -1,7 +1,9 @@
 //! The first stage: suites, fixtures and exclusions, read and checked.
 
 pub mod exclusions;
+pub mod facts;
 pub mod fixtures;
+pub mod measure;
 pub mod project;
 pub mod ranks;
 pub mod setup;
@@ -22,7 +24,7 @@ use crate::input::{InputError, unknown};
 use crate::yaml::{At, Document, Either, List, NodeId, Scalar};
 use fixtures::{Convention, Fixtures};
 use setup::Used;
-use spec::{Axis, Kind, Layer, Rows, Shape};
+use spec::{Axis, Kind, Layer, Rows, Shape, Spec};
 
 /// A file of tests.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -58,6 +60,7 @@ pub struct Test {
     pub defaults: Layer,
     pub own: Layer,
     pub axes: Vec<NamedAxis>,
+    pub variants: Vec<NamedAxis>,
     pub with: IndexMap<At<String>, Scalar>,
     pub vars: IndexMap<String, Scalar>,
     pub lists: Arc<IndexMap<String, Rows>>,
@@ -94,7 +97,6 @@ impl SuiteFile {
         if self.tests.is_empty() {
             return Err(InputError::at(&document.name, "the suite has no `tests`"));
         }
-        let marks: Vec<&String> = fixtures.marks.keys().collect();
         let lists = Arc::new(self.lists.clone());
         let mut named = HashMap::new();
         let mut tests = Vec::new();
@@ -120,7 +122,8 @@ impl SuiteFile {
                 shape,
                 defaults: defaults_under(&self.defaults, own),
                 own: own.clone(),
-                axes: axes(&self.defaults, own, document)?,
+                axes: axes(&self.defaults, own, |spec| &spec.params, document)?,
+                variants: axes(&self.defaults, own, |spec| &spec.variants, document)?,
                 with: layers.iter().flat_map(|layer| layer.with.clone()).collect(),
                 vars: all_vars.into_iter().flat_map(Clone::clone).collect(),
                 lists: lists.clone(),
@@ -128,7 +131,7 @@ impl SuiteFile {
                 convention,
                 convention_name,
             };
-            validate::test(&test, &marks, vars)?;
+            validate::test(&test, fixtures, vars)?;
             tests.push(Arc::new(test));
         }
         Ok(tests)
@@ -144,7 +147,13 @@ impl SuiteFile {
             .into_iter()
             .find_map(|layer| Some((layer.convention.as_ref()?, layer.node_of("convention"))));
         let written = in_layer.or(self.convention.as_ref().map(|name| (&name.value, name.node)));
-        let (name, node) = written.map_or(("plain", own.node), |(name, node)| (name.as_str(), node));
+        let has_command = [own, &self.defaults].iter().any(|it| it.command.is_some() || it.server.is_some());
+        let implied = match own.kind.or(self.defaults.kind).filter(|_| !has_command) {
+            Some(Kind::Straggler) => "worker",
+            Some(Kind::Sweep | Kind::Benchmark) => "probe",
+            _ => "plain",
+        };
+        let (name, node) = written.map_or((implied, own.node), |(name, node)| (name.as_str(), node));
         let known = &fixtures.conventions;
         let convention =
             known.get(name).ok_or_else(|| document.error(node, unknown("convention", name, known.keys())))?;
@@ -162,7 +171,7 @@ fn kind_and_shape(layers: [&Layer; 3]) -> (Kind, Shape) {
         (Kind::Unit, Shape::Unit)
     };
     let kind = layers.iter().rev().find_map(|layer| layer.kind).unwrap_or(kind);
-    (kind, kind.shape().unwrap_or(shape))
+    (kind, kind.shape().or(layers.iter().rev().find_map(|layer| layer.shape)).unwrap_or(shape))
 }
 
 /// A test's `args` replace the default ones, where a rule's add to them.
@@ -175,15 +184,21 @@ fn defaults_under(defaults: &Layer, own: &Layer) -> Layer {
 }
 
 /// The test's own axes, then the default ones that it does not replace.
-fn axes(defaults: &Layer, own: &Layer, document: &Document) -> Result<Vec<NamedAxis>, InputError> {
+fn axes(
+    defaults: &Layer,
+    own: &Layer,
+    key: fn(&Spec) -> &IndexMap<At<String>, Axis>,
+    document: &Document,
+) -> Result<Vec<NamedAxis>, InputError> {
     let mut axes: Vec<NamedAxis> = Vec::new();
-    for (position, (key, values)) in own.params.iter().chain(&defaults.params).enumerate() {
+    let own_count = key(own).len();
+    for (position, (key, values)) in key(own).iter().chain(key(defaults)).enumerate() {
         let names: Vec<Arc<str>> = key.split(',').map(|name| name.trim().into()).collect();
         let is_taken = |name: &&Arc<str>| {
             axes.iter().any(|axis| axis.names.contains(name)) || own.with.keys().any(|fixed| fixed.value == ***name)
         };
         match names.iter().find(is_taken) {
-            Some(_) if position >= own.params.len() => continue,
+            Some(_) if position >= own_count => continue,
             Some(name) => return Err(document.error(key.node, format!("the parameter `{name}` is given twice"))),
             None if matches!(values, Either::Short(rows) if rows.is_empty()) => {
                 return Err(document.error(key.node, format!("the parameter `{}` has no values", key.value)));

@@ -9,17 +9,20 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::measure::{NamedParser, SamplePattern, Score, Stability, Threshold};
 use super::ranks::{Expect, Fault, Spread, Sums};
 use super::template::{Expr, Template};
 use super::words::Words;
+use crate::analysis::gates::Limit;
+use crate::model::measure::SectionKind;
 use crate::model::{Memory, Role};
-use crate::yaml::{At, Either, Keyed, List, Pattern, Scalar, Seconds};
+use crate::yaml::{At, Either, Keyed, List, Pattern, Percent, Scalar, Seconds};
 
 pub type Layer = Arc<Keyed<Spec>>;
 
 /// Keys that say which cases exist, and so cannot depend on a case.
 pub const TEST_ONLY_KEYS: &[&str] =
-    &["name", "kind", "convention", "when", "params", "with", "vars", "rules", "fixtures"];
+    &["name", "kind", "convention", "when", "params", "with", "vars", "rules", "fixtures", "variants", "shape"];
 /// Keys that may differ per role.
 pub const ROLE_KEYS: &[&str] =
     &["command", "args", "env", "cwd", "memory", "allow_failure", "expect_output", "forbid_output", "requires"];
@@ -72,6 +75,9 @@ pub struct Spec {
     pub forbid_output: List<Pattern>,
     /// What the hosts must have; otherwise the case is skipped. A plain word names a program.
     pub requires: List<Either<Template, Requirement>>,
+
+    /// Expressions over host facts that must hold after a pass, such as `delta.client.sent_bytes > 0`.
+    pub assert: List<Expr>,
 
     pub marks: List<At<String>>,
     /// The time limit. It replaces `--timeout`.
@@ -131,6 +137,59 @@ pub struct Spec {
     /// Faults to inject.
     pub faults: List<Fault>,
     pub expect: Option<Expect>,
+
+    /// What each section's samples measure. The default is `cpu`.
+    pub sections: IndexMap<String, SectionKind>,
+    /// Takes samples from ordinary output too.
+    pub sample_pattern: Option<SamplePattern>,
+    /// How many of each rank's first samples of a section are left out.
+    pub warmup_samples: Option<usize>,
+    /// The fewest samples of a section on each rank that are judged (default 10).
+    pub min_samples: Option<usize>,
+    /// How often the scores are reported (default 10 s).
+    pub report_interval: Option<Seconds>,
+    /// The ranks are stopped after this long, and that is no failure.
+    pub max_time: Option<Seconds>,
+    /// Which scores are computed (default both).
+    pub scores: List<Score>,
+    /// How many of the best and of the worst ranks a report prints (default 5).
+    pub print_ranks: Option<usize>,
+    /// Against the typical rank (default 0.92), or in a sweep against a good pair (default 0.7).
+    pub threshold: Option<Threshold>,
+    /// Against a rank's own history (default 0.75).
+    pub individual_threshold: Option<Threshold>,
+    /// The slowest acceptable median of each section.
+    pub floor: IndexMap<String, Seconds>,
+    /// Stops the ranks as soon as one is flagged.
+    pub stop_if_detected: Option<bool>,
+    /// The case passes when exactly these ranks are flagged.
+    pub expect_flagged: List<usize>,
+    /// Regexes that the straggler reports must match.
+    pub expect_report: List<Pattern>,
+
+    /// What a benchmark or sweep launches, where the other keys do not show it.
+    pub shape: Option<Shape>,
+    /// In a sweep: `pairs` (the default) or `hosts`.
+    pub over: Option<Template>,
+    /// `auto` (the default), `nccl`, `fabtests`, `probe`, or a regex with named groups.
+    pub parser: Option<NamedParser>,
+    /// A file on the first host that is parsed in place of the output.
+    pub output_file: Option<Template>,
+    /// Axes like those of `params`, whose combinations are measured within one case.
+    pub variants: IndexMap<At<String>, Axis>,
+    /// How often each variant is launched (default 1, or 10 for `overhead`).
+    pub launches: Option<Template>,
+    /// Launches of each variant that are not counted (default 0, or 1 for `overhead`).
+    pub warmup_launches: Option<u16>,
+    /// The repeat of noisy variants: `false`, or its thresholds.
+    pub stability: Option<Either<bool, Stability>>,
+    /// Measures what the second of two variants costs beyond the first.
+    pub overhead: Option<bool>,
+    /// The most that it may cost. It implies `overhead`.
+    pub max_overhead: Option<Percent>,
+    pub limits: List<Limit>,
+    /// How much slower than its baseline a group may be (default 5%).
+    pub tolerance: Option<Percent>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -144,6 +203,12 @@ pub enum Kind {
     Multinode,
     /// Copies of one program across the hosts.
     Ranks,
+    /// Ranks whose timings are compared.
+    Straggler,
+    /// A benchmark on each host or each pair of hosts, to find the slow one.
+    Sweep,
+    /// A study of a program's timings.
+    Benchmark,
     /// A function of a `Harness`. No suite can name this kind.
     #[serde(skip)]
     Rust,
@@ -166,8 +231,8 @@ impl Kind {
             Self::Unit => Some(Shape::Unit),
             Self::ClientServer => Some(Shape::ClientServer),
             Self::Multinode => Some(Shape::Multinode),
-            Self::Ranks => Some(Shape::Ranks),
-            Self::Rust => None,
+            Self::Ranks | Self::Straggler => Some(Shape::Ranks),
+            Self::Sweep | Self::Benchmark | Self::Rust => None,
         }
     }
 }
@@ -224,7 +289,7 @@ pub struct Requirement {
     pub provider: Option<Template>,
     /// A command that must exit 0.
     pub check: Option<Words>,
-    /// An expression over `server` and `client` that must hold, such as `server.host == client.host`.
+    /// An expression over host facts that must hold, such as `server.nics >= 2`.
     pub expr: Option<Expr>,
     /// The check counts as met where its program is not installed.
     pub if_installed: bool,

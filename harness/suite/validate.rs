@@ -1,6 +1,7 @@
 //! Checks that need more than one key: keys out of place, unknown marks, unknown placeholders.
 
 use super::Test;
+use super::facts::{BUILT_IN_FACTS, FactPath, When};
 use super::fixtures::Fixtures;
 use super::setup::{self, Definitions, GIVEN_VALUES, Lifetime, Used};
 use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Shape, Spec, TEST_ONLY_KEYS};
@@ -28,7 +29,6 @@ pub const LAUNCH_NAMES: &[&str] = &[
 ];
 /// Names that are known for each process before it is launched.
 const PROCESS_NAMES: &[&str] = &["role", "memory", "rank", "world_size"];
-const HOST_NAMES: &[&str] = &["server", "client"];
 const CASE_NAMES: &[&str] = &["provider", "vars", "selected_by"];
 
 pub fn fixtures(file: &Fixtures, document: &Document, marks: &[&String]) -> Result<(), InputError> {
@@ -60,7 +60,7 @@ pub fn setup(name: &str, all: &Definitions, own: &Definitions, document: &Docume
 fn fixture_placeholders(test: &Test, params: &[&str], vars: &[&str]) -> Result<(), InputError> {
     for (position, used) in test.fixtures.iter().enumerate() {
         let fixture = &used.fixture;
-        let mut known = [&["provider", "vars"], &GIVEN_VALUES[..], vars].concat();
+        let mut known = [&["provider", "vars", "binpath"], &GIVEN_VALUES[..], vars].concat();
         known.extend(test.fixtures[..position].iter().map(|earlier| earlier.name.as_str()));
         if fixture.scope == Lifetime::Case {
             known.extend(params.iter().copied().chain(test.vars.keys().map(String::as_str)));
@@ -80,8 +80,18 @@ fn fixture_placeholders(test: &Test, params: &[&str], vars: &[&str]) -> Result<(
 }
 
 /// `vars` are the variables that the run itself defines.
-pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputError> {
-    let params = test.axes.iter().flat_map(|axis| axis.names.iter().map(|name| &**name));
+pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str]) -> Result<(), InputError> {
+    let marks = &fixtures.marks.keys().collect::<Vec<_>>();
+    let facts = BUILT_IN_FACTS.into_iter().chain(fixtures.facts.keys().map(String::as_str)).collect();
+    if let Some(name) = test
+        .variants
+        .iter()
+        .flat_map(|axis| &axis.names)
+        .find(|name| test.axes.iter().any(|axis| axis.names.contains(name)))
+    {
+        return Err(test.error_at("variants", format!("`{name}` is a parameter already")));
+    }
+    let params = test.axes.iter().chain(&test.variants).flat_map(|axis| axis.names.iter().map(|name| &**name));
     let params: Vec<&str> = params.chain(test.with.keys().map(|name| name.as_str())).collect();
     let reserved = |name: &&&str| LAUNCH_NAMES.contains(name) || PROCESS_NAMES.contains(name) || **name == "vars";
     if let Some(name) = params.iter().find(reserved) {
@@ -91,7 +101,7 @@ pub fn test(test: &Test, marks: &[&String], vars: &[&str]) -> Result<(), InputEr
     }
     fixture_placeholders(test, &params, vars)?;
     let vars: Vec<&str> = vars.iter().copied().chain(test.vars.keys().map(String::as_str)).collect();
-    let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars, fixtures: &test.fixtures };
+    let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars, facts, fixtures: &test.fixtures };
     let checker = Checker { document: &test.document, marks, names: Some(names) };
     checker.test_layer(&test.defaults)?;
     checker.test_layer(&test.own)?;
@@ -112,6 +122,24 @@ fn applies(key: &str, test: &Test) -> bool {
         "ranks" | "resources" | "launcher" | "launcher_args" | "start_timeout" | "health_timeout"
         | "replica_group_size" | "counters" | "faults" => test.shape == Shape::Ranks,
         "max_restarts" | "expect" => test.kind == Kind::Ranks,
+        "sections"
+        | "sample_pattern"
+        | "warmup_samples"
+        | "min_samples"
+        | "report_interval"
+        | "max_time"
+        | "scores"
+        | "print_ranks"
+        | "individual_threshold"
+        | "floor"
+        | "stop_if_detected"
+        | "expect_flagged"
+        | "expect_report" => test.kind == Kind::Straggler,
+        "threshold" => matches!(test.kind, Kind::Straggler | Kind::Sweep),
+        "over" => test.kind == Kind::Sweep,
+        "shape" | "parser" | "output_file" => matches!(test.kind, Kind::Benchmark | Kind::Sweep),
+        "variants" | "launches" | "warmup_launches" | "stability" | "overhead" | "max_overhead" | "limits"
+        | "tolerance" => test.kind == Kind::Benchmark,
         _ => true,
     }
 }
@@ -119,6 +147,7 @@ fn applies(key: &str, test: &Test) -> bool {
 struct Names<'a> {
     case: Vec<&'a str>,
     vars: Vec<&'a str>,
+    facts: Vec<&'a str>,
     fixtures: &'a [Used],
 }
 
@@ -129,6 +158,8 @@ enum Stage {
     Launch,
     /// It sees what is known of the hosts.
     Hosts,
+    /// It also sees how that changed while the test ran.
+    Assertion,
 }
 
 struct Checker<'a> {
@@ -173,6 +204,9 @@ impl Checker<'_> {
         if let Some(name) = layer.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return error("env", format!("`{name}` is not a variable's name"));
         }
+        if layer.limits.iter().any(|limit| limit.at_most.is_none() && limit.at_least.is_none()) {
+            return error("limits", "a limit needs `at_most` or `at_least`".to_owned());
+        }
         for requirement in layer.requires.iter() {
             if let Either::Long(Requirement { program, provider, check, expr, .. }) = requirement
                 && [program.is_some(), provider.is_some(), check.is_some(), expr.is_some()]
@@ -215,7 +249,13 @@ impl Names<'_> {
                     ));
                 }
                 _ if self.case.contains(&name) || (is_late && stage == Stage::Launch) => {}
-                _ if stage == Stage::Hosts && HOST_NAMES.contains(&name) => {}
+                _ if let Some(fact) = FactPath::parse(path)
+                    .filter(|it| stage == Stage::Assertion || (stage == Stage::Hosts && it.when == When::Always)) =>
+                {
+                    if !self.facts.contains(&fact.name) {
+                        return Err(unknown("fact", fact.name, &self.facts));
+                    }
+                }
                 _ if is_late => {
                     return Err(format!("`{name}` is not known here; only params, vars and the provider are"));
                 }
@@ -266,6 +306,10 @@ fn expressions(spec: &Spec) -> Vec<(&'static str, Stage, &Expr)> {
         ("launcher_args", Stage::Plan, in_words(&spec.launcher_args)),
         ("replica_group_size", Stage::Plan, in_text(&spec.replica_group_size)),
         ("counters", Stage::Launch, sums.collect()),
+        ("over", Stage::Plan, in_text(&spec.over)),
+        ("launches", Stage::Plan, in_text(&spec.launches)),
+        ("output_file", Stage::Launch, in_text(&spec.output_file)),
+        ("assert", Stage::Assertion, spec.assert.iter().collect()),
         ("requires", Stage::Launch, required.collect()),
         ("requires", Stage::Hosts, on_hosts.collect()),
         ("command", Stage::Launch, in_words(&spec.command)),

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::input::{self, InputError};
 pub(crate) use values::inline_schema;
-pub use values::{At, Either, Keyed, List, Pattern, Scalar, Seconds, parse_duration};
+pub use values::{At, Bytes, Either, Keyed, List, Pattern, Percent, Scalar, Seconds, parse_duration};
 
 /// A YAML file's name and text, kept to find lines for messages.
 #[derive(Debug)]

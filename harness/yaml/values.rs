@@ -225,6 +225,37 @@ impl TryFrom<String> for Pattern {
 
 inline_schema!(Pattern, |_| json_schema!({"type": ["string", "number"]}));
 
+/// A size in bytes, or with K, M or G.
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Bytes(pub u64);
+
+impl TryFrom<String> for Bytes {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        crate::model::parse_bytes(&text).map(Self).ok_or_else(|| format!("`{text}` is not a size such as 512 or 64K"))
+    }
+}
+
+inline_schema!(Bytes, |_| json_schema!({"type": ["string", "number"]}));
+
+/// A number of percent, with or without the sign.
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Percent(pub f64);
+
+impl TryFrom<String> for Percent {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let number = text.trim().trim_end_matches('%').trim().parse().ok().filter(|it| (0.0..1e9).contains(it));
+        number.map(Self).ok_or_else(|| format!("`{text}` is not a percentage such as 5%"))
+    }
+}
+
+inline_schema!(Percent, |_| json_schema!({"type": ["string", "number"]}));
+
 /// A duration: seconds, or a number with `ms`, `s`, `m` or `h`.
 #[derive(Debug, Clone, Copy, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -238,13 +269,14 @@ impl TryFrom<String> for Seconds {
     }
 }
 
-inline_schema!(Seconds, |_| json_schema!({"type": ["string", "number"], "pattern": "^[0-9.]+ ?(ms|s|m|min|h)?$"}));
+inline_schema!(Seconds, |_| json_schema!({"type": ["string", "number"], "pattern": "^[0-9.]+ ?(us|ms|s|m|min|h)?$"}));
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: f64 = 365.0 * 86400.0;
     let text = text.trim();
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
     let scale = match unit {
+        "us" => 1e-6,
         "ms" => 0.001,
         "" | "s" => 1.0,
         "m" | "min" => 60.0,

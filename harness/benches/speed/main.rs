@@ -5,11 +5,17 @@ mod support;
 
 mod pair;
 mod ranks;
+mod scoring;
 
 use std::time::Instant;
 
-const MEASUREMENTS: &[(&str, fn())] =
-    &[("pair", pair::local), ("ssh", pair::over_ssh), ("hosts", pair::many_hosts), ("ranks", ranks::measure)];
+const MEASUREMENTS: &[(&str, fn())] = &[
+    ("pair", pair::local),
+    ("ssh", pair::over_ssh),
+    ("hosts", pair::many_hosts),
+    ("ranks", ranks::measure),
+    ("scoring", scoring::measure),
+];
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -38,4 +44,18 @@ fn median_ms(runs: usize, mut work: impl FnMut()) -> f64 {
 /// A parameter's values, from 1 to `count`.
 fn numbers(count: usize) -> String {
     format!("{:?}", (1..=count).collect::<Vec<_>>())
+}
+
+/// The time and the peak memory of a command, in words. The memory is that of its largest process.
+fn cost(mut command: std::process::Command) -> String {
+    let started = Instant::now();
+    #[allow(clippy::zombie_processes, reason = "wait4 reaps it")]
+    let child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    // SAFETY: `rusage` is plain numbers, and `wait4` is given valid places for its results.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::wait4(child.id() as i32, &mut 0, 0, &mut usage);
+        usage
+    };
+    format!("{:.3} s, {:.0} MB", started.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024e-6)
 }

@@ -16,6 +16,7 @@ const MAX_MESSAGE: usize = 1 << 30;
 
 /// Measures latency or bandwidth to a peer that was started with the same options
 #[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
 pub struct Probe {
     /// The server's address
     address: String,

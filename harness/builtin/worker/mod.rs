@@ -1,17 +1,20 @@
 //! `fabrun worker`: a rank that does verified all-reduces.
 
 mod collective;
+mod workload;
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::probe::parse_size;
 use super::say;
 use crate::yaml::parse_duration;
 use collective::Collective;
+use workload::Workload;
 
 /// Does all-reduces with the other ranks of its replica group, or else with all, and checks the results
 #[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
 pub struct Worker {
     /// How many; 0 for no end
     #[arg(long, default_value = "20")]
@@ -25,6 +28,21 @@ pub struct Worker {
     /// Report each to the counter `all_reduces`
     #[arg(long)]
     counters: bool,
+    /// Before each, do and report timed work, for a straggler test
+    #[arg(long)]
+    timed: bool,
+    /// Do that work on this CUDA device
+    #[arg(long, value_name = "DEVICE")]
+    cuda: Option<usize>,
+    /// This rank computes for longer
+    #[arg(long, value_name = "RANK")]
+    slow_rank: Option<usize>,
+    /// By this factor
+    #[arg(long, value_name = "FACTOR", default_value = "2")]
+    slowdown: f64,
+    /// Print the time per step as a table, for a benchmark
+    #[arg(long)]
+    table: bool,
     /// This rank hangs after its first step, unless it is a replacement
     #[arg(long, value_name = "RANK")]
     stall_rank: Option<usize>,
@@ -48,9 +66,20 @@ impl Worker {
         let mut peers = Collective::join(rank % size, size.get(), &address, port, self.patience)?;
         let stalls = self.stall_rank == Some(rank) && std::env::var_os("RESTART_COUNT").is_none();
 
+        let slowdown = if self.slow_rank == Some(rank) { self.slowdown } else { 1.0 };
+        let mut workload = self.timed.then(|| Workload::new(self.cuda)).transpose()?;
+        // Nobody's clock starts before all have come.
+        peers.all_reduce(0, 1)?;
+
+        let began = Instant::now();
         for step in 1..=if self.steps == 0 { u64::MAX } else { self.steps } {
             std::thread::sleep(self.delay);
+            workload.iter_mut().try_for_each(|workload| workload.step(slowdown))?;
+            let waiting_since = Instant::now();
             peers.all_reduce(step, self.size.div_ceil(8))?;
+            if self.timed {
+                workload::report("all_reduce", "wait", waiting_since.elapsed().as_secs_f64())?;
+            }
             if self.counters {
                 say(r#"@fabrun {"counter": "all_reduces", "add": 1}"#)?;
             }
@@ -58,6 +87,15 @@ impl Worker {
                 say(format!("rank {rank} has joined"))?;
                 std::thread::sleep(if stalls { Duration::MAX } else { Duration::ZERO });
             }
+        }
+        if self.table {
+            let micros = began.elapsed().as_secs_f64() * 1e6 / self.steps as f64;
+            say(format!(
+                "bytes iters usec/xfer MB/sec\n{} {} {micros:.3} {:.3}",
+                self.size,
+                self.steps,
+                self.size as f64 / micros
+            ))?;
         }
         say(format!("verified {} all-reduces among {} ranks", self.steps, peers.size))
     }

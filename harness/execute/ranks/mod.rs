@@ -25,7 +25,7 @@ use crate::plan::launch::Launch;
 use crate::plan::launcher::{Launcher, Meeting};
 use crate::suite::spec::Ready;
 use crate::sys::{self, lock};
-pub use reports::Reports;
+use reports::Reports;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a launcher may take to end after all of its ranks have.

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use crate::agent::protocol::Stream;
+use crate::analysis::parse::captured_us;
 use crate::execute::capture::LineReader;
+use crate::model::measure::SectionKind;
 use crate::model::rank_lines::{self, Told};
 use crate::model::ranks::Counters;
 use crate::sys::lock;
@@ -18,7 +20,13 @@ pub struct Reports {
     counts: BTreeMap<(Option<u32>, String), f64>,
     /// The first thing that could not be read.
     pub fault: Option<String>,
+    /// The samples that have not been taken yet, if they are wanted.
+    pub samples: Option<Vec<Sample>>,
+    pub sample_pattern: Option<regex::Regex>,
 }
+
+/// Its section, its seconds, and what it says that it measures.
+pub type Sample = (String, f64, Option<SectionKind>);
 
 impl Reports {
     pub fn reader(shared: &Arc<Mutex<Self>>) -> LineReader {
@@ -27,6 +35,12 @@ impl Reports {
     }
 
     fn read(&mut self, stream: Stream, line: &[u8]) {
+        if let Some((samples, pattern)) = self.samples.as_mut().zip(self.sample_pattern.as_ref()) {
+            for captures in pattern.captures_iter(&String::from_utf8_lossy(line)) {
+                let section = captures.name("section").map_or("step", |section| section.as_str());
+                samples.push((section.to_owned(), captured_us(&captures) / 1e6, None));
+            }
+        }
         if stream != Stream::Stdout || !line.contains(&b'@') {
             return;
         }
@@ -36,7 +50,9 @@ impl Reports {
                     self.fault.get_or_insert(format!("its counters are over the limit of {MAX_COUNTERS}"));
                 }
                 Ok(Told::Count { name, add, pid }) => *self.counts.entry((pid, name)).or_default() += add,
-                Ok(Told::Sample { .. }) => {}
+                Ok(Told::Sample { section, seconds, kind }) => {
+                    self.samples.iter_mut().for_each(|all| all.push((section.clone(), seconds, kind)))
+                }
                 Ok(Told::Other) => {}
                 Err(why) => drop(self.fault.get_or_insert(why)),
             }

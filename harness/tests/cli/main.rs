@@ -4,6 +4,7 @@
 mod support;
 
 mod authoring;
+mod benchmarks;
 mod cleanup;
 mod devices;
 mod fixtures;
@@ -13,4 +14,5 @@ mod outcomes;
 mod ranks;
 mod reports;
 mod selection;
+mod stragglers;
 mod suites;

@@ -6,6 +6,7 @@ mod support;
 mod cargo;
 mod launchers;
 mod libfabric;
+mod measuring;
 mod ssh;
 mod ssh_faults;
 
@@ -34,7 +35,14 @@ fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
 }
 
 fn main() -> std::process::ExitCode {
-    let trials = [cargo::trials(), launchers::trials(), libfabric::trials(), ssh::trials(), ssh_faults::trials()];
+    let trials = [
+        cargo::trials(),
+        launchers::trials(),
+        libfabric::trials(),
+        measuring::trials(),
+        ssh::trials(),
+        ssh_faults::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
 }
 

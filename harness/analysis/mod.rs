@@ -1,0 +1,10 @@
+//! Statistics, parsers and verdicts on measurements. Nothing here does input or output.
+
+pub mod gates;
+pub mod groups;
+pub mod overhead;
+pub mod parse;
+mod stats;
+pub mod straggler;
+pub mod sweep;
+pub mod text;

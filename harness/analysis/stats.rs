@@ -1,0 +1,104 @@
+//! Plain statistics. Every function needs at least one value, and those of order need them sorted.
+
+pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values
+}
+
+/// With linear interpolation.
+pub fn quantile(sorted: &[f64], fraction: f64) -> f64 {
+    let position = (sorted.len() - 1) as f64 * fraction;
+    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    if below == above { below } else { below + (above - below) * position.fract() }
+}
+
+pub fn median(sorted: &[f64]) -> f64 {
+    quantile(sorted, 0.5)
+}
+
+/// A range that holds the true median with about 95% confidence, whatever the distribution.
+pub fn median_bounds(sorted: &[f64]) -> [f64; 2] {
+    let count = sorted.len() as f64;
+    let inset = (count / 2.0 - count.sqrt() - 0.5).max(0.0) as usize;
+    [sorted[inset], sorted[sorted.len() - 1 - inset]]
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// A tenth comes off each end, and at least one value where that leaves any.
+pub fn trimmed_mean(sorted: &[f64]) -> f64 {
+    let trim = (sorted.len() / 10).max(1).min((sorted.len() - 1) / 2);
+    mean(&sorted[trim..sorted.len() - trim])
+}
+
+fn squares(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    values.iter().map(|value| (value - mean).powi(2)).sum()
+}
+
+/// The population's deviation over the mean.
+pub fn cv_percent(values: &[f64]) -> f64 {
+    let deviation = (squares(values) / values.len() as f64).sqrt();
+    if deviation == 0.0 { 0.0 } else { deviation / mean(values) * 100.0 }
+}
+
+pub fn sample_deviation(values: &[f64]) -> f64 {
+    (squares(values) / (values.len() - 1).max(1) as f64).sqrt()
+}
+
+/// The uncertainty of an estimate.
+#[derive(Debug, Clone, Copy)]
+pub struct Noise {
+    pub variance: f64,
+    pub freedom: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Confidence {
+    Percent95,
+    Percent99,
+}
+
+/// Degrees of freedom, and Student's two-sided t at each confidence.
+const STUDENT: [(f64, [f64; 2]); 15] = [
+    (1.0, [12.706, 63.657]),
+    (2.0, [4.303, 9.925]),
+    (3.0, [3.182, 5.841]),
+    (4.0, [2.776, 4.604]),
+    (5.0, [2.571, 4.032]),
+    (6.0, [2.447, 3.707]),
+    (7.0, [2.365, 3.499]),
+    (8.0, [2.306, 3.355]),
+    (10.0, [2.228, 3.169]),
+    (12.0, [2.179, 3.055]),
+    (15.0, [2.131, 2.947]),
+    (20.0, [2.086, 2.845]),
+    (30.0, [2.042, 2.750]),
+    (60.0, [2.000, 2.660]),
+    (120.0, [1.980, 2.617]),
+];
+
+impl Noise {
+    pub fn of_mean(values: &[f64]) -> Self {
+        Self { variance: sample_deviation(values).powi(2) / values.len() as f64, freedom: (values.len() - 1) as f64 }
+    }
+
+    /// How far the difference of two estimates may be off, by Welch's test.
+    pub fn margin(self, other: Self, confidence: Confidence) -> f64 {
+        let variance = self.variance + other.variance;
+        let freedom =
+            variance.powi(2) / (self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom);
+        let row = STUDENT.iter().rfind(|(own, _)| *own <= freedom).unwrap_or(&STUDENT[0]);
+        row.1[confidence as usize] * variance.sqrt()
+    }
+}
+
+/// Log-normal noise for simulations: a factor whose logarithm has this deviation.
+#[cfg(test)]
+pub fn jitter(random: &mut fastrand::Rng, deviation: f64) -> f64 {
+    let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
+    (deviation * normal).exp()
+}

@@ -1,0 +1,123 @@
+//! Measurements as plain text.
+
+use std::fmt::Write;
+
+use crate::model::measure::{Group, Overhead, SectionKind, SectionScores, StragglerReport, SweepReport};
+use crate::model::result::CaseResult;
+
+/// Longer tables are left to the files.
+const MAX_ROWS: usize = 64;
+const NOISIEST: usize = 10;
+
+/// All that a case measured, in lines that end in a newline.
+pub fn measurements(case: &CaseResult) -> String {
+    let overhead = case
+        .benchmark
+        .as_ref()
+        .map(|benchmark| format!("{}artefacts: {}\n", overhead(&benchmark.overhead), benchmark.artefacts.display()));
+    let parts = [
+        case.straggler.as_ref().map(stragglers),
+        case.sweep.as_ref().map(matrix),
+        case.groups.as_deref().map(groups),
+        overhead,
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+pub fn stragglers(report: &StragglerReport) -> String {
+    type Score = fn(&SectionScores) -> Option<f64>;
+    let mut text = String::new();
+    for (kind, kind_name) in [(SectionKind::Gpu, "GPU"), (SectionKind::Cpu, "CPU")] {
+        for (score, name) in [((|it| it.relative) as Score, "relative"), (|it| it.individual, "individual")] {
+            let mut ranks: Vec<_> =
+                report.ranks.iter().filter_map(|rank| Some((rank.overall(|own| own == kind, score)?, rank))).collect();
+            ranks.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let hidden = report.shown..ranks.len().saturating_sub(report.shown);
+            for (place, (score, rank)) in ranks.iter().enumerate().filter(|_| report.shown > 0) {
+                if place == 0 {
+                    let _ = writeln!(text, "{kind_name} {name} performance:");
+                }
+                if !hidden.contains(&place) {
+                    let _ = writeln!(text, "  {score:.2}  {}", rank.label());
+                } else if place == hidden.start {
+                    let _ = writeln!(text, "  ({} more ranks)", hidden.len());
+                }
+            }
+        }
+    }
+    for (rank, finding) in report.ranks.iter().filter_map(|rank| Some((rank, rank.finding.as_ref()?))).take(MAX_ROWS) {
+        let _ = writeln!(text, "straggler: {}: {finding}", rank.label());
+        text.extend(rank.evidence.iter().flat_map(|evidence| evidence.lines()).map(|line| format!("  {line}\n")));
+    }
+    text
+}
+
+/// The first column is set to the left and the others to the right.
+fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = rows.collect();
+    let shown = &rows[..rows.len().min(MAX_ROWS + 1)];
+    let width = |column: usize| shown.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let mut text = String::new();
+    for row in shown.iter().filter(|_| rows.len() > 1) {
+        let cells =
+            row.iter().enumerate().skip(1).map(|(column, cell)| format!("  {cell:>0$}", width(column).min(200)));
+        let _ = writeln!(text, "{:<2$}{}", row[0], cells.collect::<String>(), width(0).min(200));
+    }
+    text + &if rows.len() > shown.len() { format!("({} more rows)\n", rows.len() - shown.len()) } else { String::new() }
+}
+
+fn headed(headings: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
+    table([headings.split('|').map(str::to_owned).collect()].into_iter().chain(rows))
+}
+
+fn figure(value: impl Into<Option<f64>>) -> String {
+    value.into().map_or("-".to_owned(), |value| format!("{value:.2}"))
+}
+
+fn matrix(report: &SweepReport) -> String {
+    let hosts = || report.hosts.iter().take(MAX_ROWS).cloned();
+    let row = |(host, times): (String, &Vec<Option<f64>>)| {
+        [host].into_iter().chain(times.iter().take(MAX_ROWS).map(|&time| figure(time))).collect()
+    };
+    table(
+        [[format!("us for {} B", report.size_bytes)].into_iter().chain(hosts()).collect()]
+            .into_iter()
+            .chain(hosts().zip(&report.matrix).map(row)),
+    )
+}
+
+pub fn groups(groups: &[Group]) -> String {
+    let count = |count: Option<usize>| count.map_or("-".to_owned(), |count| count.to_string());
+    let row = |it: &Group| {
+        let figures = [Some(it.median_time_us), it.p95_time_us, Some(it.cv_percent), it.median_busbw_gbs].map(figure);
+        [&[it.label(), it.samples.to_string()][..], &figures, &[count(it.outliers)]].concat()
+    };
+    let mut repeated: Vec<(&Group, &Group)> =
+        groups.iter().filter_map(|group| Some((group, group.repeat.as_deref()?))).collect();
+    repeated.sort_by(|a, b| b.1.cv_percent.total_cmp(&a.1.cv_percent));
+    let repeat_row = |&(original, repeat): &(&Group, &Group)| {
+        let side = |it: &Group| [it.samples.to_string(), figure(it.median_time_us), figure(it.cv_percent)];
+        [
+            &[original.label()][..],
+            &side(original),
+            &side(repeat),
+            &[figure(repeat.median_shift_percent), count(repeat.outliers)],
+        ]
+        .concat()
+    };
+    headed("group|samples|median us|p95 us|CV %|GB/s|outliers", groups.iter().map(row))
+        + &headed(
+            "noisiest in the repeat|original samples|median us|CV %|repeat samples|median us|CV %|shift %|outliers",
+            repeated.iter().take(NOISIEST).map(repeat_row),
+        )
+}
+
+fn overhead(overheads: &[Overhead]) -> String {
+    let row = |it: &Overhead| {
+        let interval = it.interval_percent.map_or("-".to_owned(), |[low, high]| format!("{low:.2} to {high:.2}"));
+        let label = format!("{} B {}", it.size_bytes, it.placement.as_deref().unwrap_or_default());
+        let figures = [it.by_median_percent, it.by_trimmed_mean_percent, it.per_operation_us].map(figure);
+        [&[label][..], &figures, &[interval, it.grade.clone()]].concat()
+    };
+    headed("overhead|by median %|by trimmed mean %|us per operation|95% interval|grade", overheads.iter().map(row))
+}

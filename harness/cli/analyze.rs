@@ -1,0 +1,149 @@
+//! `fabrun analyze`: scores samples, or sums up benchmark logs, without running anything.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use serde_json::json;
+
+use super::options::{BaselineOptions, assignment};
+use super::preview::print_lines;
+use super::status;
+use crate::analysis::gates::{self, DEFAULT_TOLERANCE_PERCENT};
+use crate::analysis::groups::{self, Table};
+use crate::analysis::parse::Parser;
+use crate::analysis::straggler::{self, Detector, Settings};
+use crate::analysis::text;
+use crate::input::{self, InputError};
+use crate::model::judge::Verdict;
+use crate::model::measure::SectionKind;
+use crate::model::result::{CaseResult, FORMAT_VERSION, Outcome};
+use crate::report::{files, inert};
+use crate::stored::sheet::Sheet;
+use crate::stored::{self, Earlier};
+use crate::suite::measure::Threshold;
+
+const COLUMNS: [&str; 3] = ["rank", "section", "seconds"];
+const MAX_RANKS: u64 = 1 << 17;
+const MAX_LOG_BYTES: u64 = 256 << 20;
+/// Its case's id in a baseline.
+const ID: &str = "analyze";
+
+#[derive(Debug, clap::Args)]
+pub struct Analyze {
+    /// CSV files of rank,section,seconds, or benchmark logs of one launch each
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Write the figures as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// An inconclusive result fails
+    #[arg(long)]
+    strict: bool,
+    /// How many ranks there should be
+    #[arg(long, value_name = "N", default_value = "0", hide_default_value = true, value_parser = clap::value_parser!(u64).range(..=MAX_RANKS))]
+    ranks: u64,
+    /// What a section measures: cpu (the default), gpu, wait or ignore
+    #[arg(long, value_name = "NAME=KIND", value_parser = section, help_heading = "Samples")]
+    section: Vec<(String, SectionKind)>,
+    /// A rank is slow under this ratio to the typical rank [default: 0.92]
+    #[arg(long, value_name = "RATIO", value_parser = |text: &str| Threshold::try_from(text.to_owned()), help_heading = "Samples")]
+    threshold: Option<Threshold>,
+    /// How many of each rank's first samples of a section are left out
+    #[arg(long, value_name = "N", default_value = "0", help_heading = "Samples")]
+    warmup_samples: usize,
+    /// auto, nccl, fabtests, probe, or a regex with named groups
+    #[arg(long, default_value = "auto", help_heading = "Benchmarks")]
+    parser: Parser,
+    #[command(flatten)]
+    baselines: BaselineOptions,
+}
+
+fn section(text: &str) -> Result<(String, SectionKind), String> {
+    let (name, kind) = assignment(text)?;
+    Ok((name, SectionKind::from_str(&kind, true).map_err(|_| "the kind is cpu, gpu, wait or ignore")?))
+}
+
+impl Analyze {
+    pub fn run(&self) -> Result<u8, InputError> {
+        let mut case = CaseResult { id: ID.to_owned(), ..CaseResult::default() };
+        let is_sheet = |path: &PathBuf| {
+            path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv") || it.eq_ignore_ascii_case("tsv"))
+        };
+        // A pipe can be read only once, so its text is kept in a file.
+        let copies = self.files.iter().map(|path| input::spool(path)).collect::<Result<Vec<_>, _>>()?;
+        let paths: Vec<PathBuf> = self
+            .files
+            .iter()
+            .zip(&copies)
+            .map(|(path, copy)| copy.as_ref().map_or(path.clone(), |it| it.path().to_owned()))
+            .collect();
+        let has_samples =
+            matches!(self.parser, Parser::Auto) && (is_sheet(&paths[0]) || Sheet::open(&paths[0], &COLUMNS)?.is_some());
+        let Verdict { outcome, reason } =
+            if has_samples { self.samples(&paths, &mut case) } else { self.logs(&paths, &mut case) }?;
+        case.outcome = Some(outcome);
+
+        if let Some(path) = &self.baselines.save_baseline {
+            stored::save_baseline(path, std::slice::from_ref(&case))?;
+        }
+        if let Some(path) = &self.json {
+            let mut json = json!({"version": FORMAT_VERSION, "outcome": outcome, "reason": reason});
+            json[if has_samples { "straggler" } else { "groups" }] =
+                if has_samples { json!(case.straggler) } else { json!(case.groups) };
+            files::write_text(path, &format!("{json:#}\n"))?;
+        }
+        let summary =
+            format!("{}{}", text::measurements(&case), [outcome.name(), &reason].join(": ").trim_end_matches(": "));
+        let printed = print_lines((self.json.as_deref() != Some("-".as_ref())).then(|| inert(&summary)));
+        Ok(if outcome.is_bad() || (self.strict && outcome == Outcome::Inconclusive) { status::FAILED } else { printed })
+    }
+
+    fn samples(&self, paths: &[PathBuf], case: &mut CaseResult) -> Result<Verdict, InputError> {
+        let mut settings = Settings {
+            sections: self.section.iter().cloned().collect(),
+            warmup_samples: self.warmup_samples,
+            ..Settings::default()
+        };
+        settings.relative_threshold = self.threshold.map_or(settings.relative_threshold, |it| it.0);
+        let mut detector = Detector::new(settings, self.ranks as usize);
+        for path in paths {
+            let lacking =
+                || InputError::at(path.display(), format!("it has no header with the columns {}", COLUMNS.join(", ")));
+            let mut sheet = Sheet::open(path, &COLUMNS)?.ok_or_else(lacking)?;
+            let [rank, section, seconds] = COLUMNS.map(|name| sheet.column(name).unwrap_or_default());
+            while sheet.next_row()? {
+                let (rank, section) = (sheet.whole_number(rank)?, sheet.text(section));
+                if rank >= MAX_RANKS {
+                    return Err(sheet.error(format!("the ranks are over the limit of {MAX_RANKS}")));
+                } else if section.is_empty() {
+                    return Err(sheet.error("the row has no section"));
+                }
+                detector.add(rank as usize, &section, sheet.number(seconds)?, None);
+            }
+        }
+        let (report, otherwise) = detector.finish();
+        Ok(straggler::judge(case.straggler.insert(report), otherwise, &[]))
+    }
+
+    fn logs(&self, paths: &[PathBuf], case: &mut CaseResult) -> Result<Verdict, InputError> {
+        let (mut tables, mut verdicts) = (Vec::new(), Vec::new());
+        for (path, name) in paths.iter().zip(&self.files) {
+            match self.parser.parse(&[input::read_log(path, MAX_LOG_BYTES)?], self.ranks as usize) {
+                Ok(rows) => tables.push(Table { variant: Default::default(), rows }),
+                Err(flaw) => verdicts.push(Verdict::fail(format!("{}: {flaw}", name.display()))),
+            }
+        }
+        let groups = case.groups.insert(groups::summarize(&tables));
+        if let Some(path) = &self.baselines.baseline {
+            let (before, _) = Earlier::read(path)?
+                .of(ID)
+                .ok_or_else(|| InputError::at(path.display(), "it was not saved by `fabrun analyze`"))?;
+            verdicts.extend(gates::against_baseline(
+                groups,
+                &before,
+                self.baselines.tolerance.map_or(DEFAULT_TOLERANCE_PERCENT, |it| it.0),
+            ));
+        }
+        Ok(gates::gravest(&verdicts).unwrap_or_else(Verdict::pass))
+    }
+}

@@ -1,0 +1,198 @@
+//! What straggler, sweep and benchmark cases find, in the shape of the JSON report.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What a section's samples measure.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum SectionKind {
+    #[default]
+    Cpu,
+    Gpu,
+    /// Time spent waiting for other ranks, which says nothing of this one.
+    Wait,
+    /// Not scored, as for work that only some ranks do.
+    Ignore,
+}
+
+impl SectionKind {
+    pub fn is_work(self) -> bool {
+        matches!(self, Self::Cpu | Self::Gpu)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StragglerReport {
+    pub flagged: Vec<usize>,
+    pub ranks: Vec<RankScores>,
+    /// The scores of each window.
+    pub history: Vec<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<PathBuf>,
+    /// How many of the best and of the worst ranks are printed.
+    #[serde(skip)]
+    pub shown: usize,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankScores {
+    pub rank: usize,
+    pub host: Option<String>,
+    pub device: Option<usize>,
+    pub relative: Option<f64>,
+    pub individual: Option<f64>,
+    pub sections: IndexMap<String, SectionScores>,
+    /// Why it is flagged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<String>,
+    /// What NVML said of its GPU when it was flagged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SectionScores {
+    pub kind: SectionKind,
+    pub samples: usize,
+    pub median_s: f64,
+    /// The time spent in it, by which it weighs in the overall scores.
+    pub total_s: f64,
+    pub relative: Option<f64>,
+    pub individual: Option<f64>,
+}
+
+impl RankScores {
+    /// The weighted mean of one score over the chosen sections.
+    pub fn overall(
+        &self,
+        chosen: impl Fn(SectionKind) -> bool,
+        score: fn(&SectionScores) -> Option<f64>,
+    ) -> Option<f64> {
+        let scored =
+            self.sections.values().filter(|it| chosen(it.kind)).filter_map(|it| Some((score(it)?, it.total_s)));
+        let (sum, weight) = scored.fold((0.0, 0.0), |(sum, weight), (score, own)| (sum + score * own, weight + own));
+        (weight > 0.0).then(|| sum / weight)
+    }
+
+    /// "rank 3 on a, device 0".
+    pub fn label(&self) -> String {
+        let host = self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+        format!(
+            "rank {}{host}{}",
+            self.rank,
+            self.device.map(|device| format!(", device {device}")).unwrap_or_default()
+        )
+    }
+}
+
+/// Every rank's overall scores in one window.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Moment {
+    pub relative: Vec<Option<f32>>,
+    pub individual: Vec<Option<f32>>,
+}
+
+/// One host, or two for the link between them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub hosts: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SweepReport {
+    pub hosts: Vec<String>,
+    /// The size that was compared: the largest.
+    pub size_bytes: u64,
+    /// The time in microseconds between each two hosts, or on the diagonal within one.
+    pub matrix: Vec<Vec<Option<f64>>>,
+    /// What could not be put down to a host or a link, and why.
+    pub undecided: Vec<String>,
+}
+
+pub type Variant = IndexMap<String, String>;
+
+/// The samples of one variant, size and placement.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    pub variant: Variant,
+    pub size_bytes: u64,
+    pub placement: Option<String>,
+    pub samples: usize,
+    pub median_time_us: f64,
+    pub cv_percent: f64,
+    pub p95_time_us: Option<f64>,
+    pub min_time_us: Option<f64>,
+    pub max_time_us: Option<f64>,
+    pub trimmed_mean_time_us: Option<f64>,
+    pub median_busbw_gbs: Option<f64>,
+    /// Samples over twice the median.
+    pub outliers: Option<usize>,
+    pub launch_medians_us: Vec<f64>,
+    /// The same figures for the stability repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Box<Self>>,
+    /// In a repeat: how far its median is from the original one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub median_shift_percent: Option<f64>,
+    /// The samples, sorted.
+    #[serde(skip)]
+    pub times_us: Vec<f64>,
+    #[serde(skip)]
+    pub bandwidths_gbs: Vec<f64>,
+}
+
+impl Group {
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.size_bytes, &self.placement, &self.variant) == (other.size_bytes, &other.placement, &other.variant)
+    }
+
+    /// "algorithm=Ring, 8 B, in_place".
+    pub fn label(&self) -> String {
+        let variant = Some(variant_label(&self.variant)).filter(|label| !label.is_empty());
+        [variant, Some(format!("{} B", self.size_bytes)), self.placement.clone()]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}
+
+pub fn variant_label(variant: &Variant) -> String {
+    variant.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BenchmarkReport {
+    /// The directory with the logs, `raw.csv`, `summary.csv` and `manifest.json`.
+    pub artefacts: PathBuf,
+    /// The base commands. A baseline holds only for the same ones.
+    pub commands: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overhead: Vec<Overhead>,
+}
+
+/// What the second of two variants costs beyond the first.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overhead {
+    pub size_bytes: u64,
+    pub placement: Option<String>,
+    pub by_median_percent: f64,
+    pub by_trimmed_mean_percent: f64,
+    pub per_operation_us: f64,
+    /// At 95% confidence. It needs two samples on each side.
+    pub interval_percent: Option<[f64; 2]>,
+    /// `negligible`, `low` or `measurable`.
+    pub grade: String,
+}

@@ -1,0 +1,172 @@
+//! What a benchmark leaves beside its logs: `raw.csv`, `summary.csv` and `manifest.json`.
+
+use std::io;
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use indexmap::IndexSet;
+use serde_json::json;
+
+use super::sheet::{Sheet, inert_cell};
+use crate::analysis::groups::Table;
+use crate::input::InputError;
+use crate::model::measure::{Group, Variant};
+use crate::model::result::{FORMAT_VERSION, ProcessRecord};
+
+const RAW_COLUMNS: [&str; 6] = ["size_bytes", "placement", "phase", "launch", "time_us", "busbw_gbs"];
+const SUMMARY_COLUMNS: [&str; 16] = [
+    "size_bytes",
+    "placement",
+    "phase",
+    "samples",
+    "median_time_us",
+    "p95_time_us",
+    "min_time_us",
+    "max_time_us",
+    "trimmed_mean_time_us",
+    "cycle_cv_percent",
+    "median_busbw_gbs",
+    "outliers",
+    "original_samples",
+    "original_median_time_us",
+    "original_cv_percent",
+    "median_shift_percent",
+];
+const REQUIRED_COLUMNS: [&str; 4] = ["size_bytes", "samples", "median_time_us", "cycle_cv_percent"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Warmup,
+    Original,
+    Repeat1,
+    Repeat2,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Warmup => "warmup",
+            Self::Original => "original",
+            Self::Repeat1 => "repeat_1",
+            Self::Repeat2 => "repeat_2",
+        }
+    }
+}
+
+pub struct Launched {
+    pub phase: Phase,
+    pub started: DateTime<Utc>,
+    pub table: Table,
+    pub processes: Vec<ProcessRecord>,
+}
+
+fn cell(value: impl Into<Option<f64>>) -> String {
+    value.into().map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Each row is a variant, which gets a column for each of its names, and then the other cells.
+fn write_sheet(path: &Path, columns: &[&str], rows: Vec<(Variant, Vec<String>)>) -> io::Result<()> {
+    let names: IndexSet<&String> = rows.iter().flat_map(|(variant, _)| variant.keys()).collect();
+    let mut sheet = csv::Writer::from_path(path)?;
+    sheet.write_record(names.iter().map(|name| inert_cell(name)).chain(columns.iter().map(|&name| name.to_owned())))?;
+    for (variant, cells) in &rows {
+        let values = names.iter().map(|&name| inert_cell(variant.get(name).map_or("", String::as_str)));
+        sheet.write_record(values.chain(cells.iter().cloned()))?;
+    }
+    sheet.flush()
+}
+
+fn summary_row(group: &Group, original: Option<&Group>) -> (Variant, Vec<String>) {
+    let figures = [
+        Some(group.samples as f64),
+        Some(group.median_time_us),
+        group.p95_time_us,
+        group.min_time_us,
+        group.max_time_us,
+        group.trimmed_mean_time_us,
+        Some(group.cv_percent),
+        group.median_busbw_gbs,
+        group.outliers.map(|count| count as f64),
+        original.map(|it| it.samples as f64),
+        original.map(|it| it.median_time_us),
+        original.map(|it| it.cv_percent),
+        group.median_shift_percent,
+    ];
+    let phase = if original.is_some() { "repeat" } else { "original" };
+    let keys =
+        [group.size_bytes.to_string(), inert_cell(group.placement.as_deref().unwrap_or_default()), phase.to_owned()];
+    (group.variant.clone(), keys.into_iter().chain(figures.map(cell)).collect())
+}
+
+pub fn write(
+    directory: &Path,
+    id: &str,
+    started: DateTime<Utc>,
+    settings: serde_json::Value,
+    launches: &[Launched],
+    groups: &[Group],
+) -> io::Result<()> {
+    std::fs::create_dir_all(directory)?;
+    let mut raw = Vec::new();
+    for (number, Launched { phase, table, .. }) in (1..).zip(launches) {
+        for row in &table.rows {
+            let keys = [
+                row.size_bytes.to_string(),
+                row.placement.unwrap_or_default().to_owned(),
+                phase.name().to_owned(),
+                format!("{number}"),
+            ];
+            let labelled = row.labels.clone().into_iter().chain(table.variant.clone()).collect();
+            raw.push((labelled, keys.into_iter().chain([cell(row.time_us), cell(row.bandwidth_gbs)]).collect()));
+        }
+    }
+    write_sheet(&directory.join("raw.csv"), &RAW_COLUMNS, raw)?;
+
+    let repeats = groups.iter().filter_map(|group| Some(summary_row(group.repeat.as_ref()?, Some(group))));
+    let summary = groups.iter().map(|group| summary_row(group, None)).chain(repeats).collect();
+    write_sheet(&directory.join("summary.csv"), &SUMMARY_COLUMNS, summary)?;
+
+    let launch = |launch: &Launched| {
+        let processes: Vec<_> =
+            launch.processes.iter().map(|it| ProcessRecord { output: String::new(), ..it.clone() }).collect();
+        json!({"phase": launch.phase.name(), "started": launch.started, "variant": launch.table.variant, "processes": processes})
+    };
+    let launches: Vec<_> = launches.iter().map(launch).collect();
+    let manifest = json!({
+        "version": FORMAT_VERSION, "fabrun": env!("CARGO_PKG_VERSION"), "id": id, "started": started,
+        "settings": settings, "launches": launches,
+    });
+    std::fs::write(directory.join("manifest.json"), format!("{manifest:#}\n"))
+}
+
+/// The original groups of a summary. Any column that is not a figure may name a variant.
+pub fn read_summary(path: &Path) -> Result<Vec<Group>, InputError> {
+    let lacking =
+        || InputError::at(path.display(), format!("a summary needs the columns {}", REQUIRED_COLUMNS.join(", ")));
+    let mut sheet = Sheet::open(path, &REQUIRED_COLUMNS)?.ok_or_else(lacking)?;
+    let [size, samples, median, cv] = REQUIRED_COLUMNS.map(|name| sheet.column(name).unwrap_or_default());
+    let is_figure = |name: &str| {
+        SUMMARY_COLUMNS.contains(&name) || ["_us", "_gbs", "_percent"].iter().any(|unit| name.ends_with(unit))
+    };
+    let names: Vec<(usize, String)> =
+        sheet.columns.iter().cloned().enumerate().filter(|(_, name)| !is_figure(name)).collect();
+    let mut groups = Vec::new();
+    while sheet.next_row()? {
+        let text = |column| Some(sheet.text(column).into_owned()).filter(|text| !text.is_empty());
+        if sheet.column("phase").and_then(text).is_none_or(|phase| phase != "repeat") {
+            groups.push(Group {
+                variant: names.iter().filter_map(|(column, name)| Some((name.clone(), text(*column)?))).collect(),
+                size_bytes: sheet.whole_number(size)?,
+                placement: sheet
+                    .column("placement")
+                    .and_then(text)
+                    .map(|it| it.to_lowercase().replace(['-', ' '], "_")),
+                samples: sheet.whole_number(samples)? as usize,
+                median_time_us: sheet.number(median)?,
+                cv_percent: sheet.number(cv)?,
+                ..Group::default()
+            });
+        }
+    }
+    Ok(groups)
+}

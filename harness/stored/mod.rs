@@ -1,0 +1,82 @@
+//! Files that outlast a run and are read again: results, baselines, artefacts and sheets of samples.
+
+pub mod artefacts;
+pub mod results;
+pub mod sheet;
+
+use std::path::{Path, PathBuf};
+
+use crate::input::InputError;
+use crate::model::measure::Group;
+use crate::model::result::{CaseResult, FORMAT_VERSION, Outcome, RunReport};
+
+/// An earlier run's benchmark figures.
+#[derive(Debug)]
+pub struct Earlier {
+    pub path: PathBuf,
+    cases: Vec<CaseResult>,
+    /// From a `summary.csv`, which names no case.
+    summary: Option<Vec<Group>>,
+}
+
+impl Earlier {
+    /// Reads a baseline, a JSON report, a `summary.csv`, or a directory that holds one of the last two.
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        let in_directory = path.join("summary.csv");
+        let file = if in_directory.is_file() { &in_directory } else { path };
+        let (cases, summary) =
+            match file.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv") || it.eq_ignore_ascii_case("tsv")) {
+                true => (Vec::new(), Some(artefacts::read_summary(file)?)),
+                false => (results::read(file)?.cases, None),
+            };
+        Ok(Self { path: path.to_owned(), cases, summary })
+    }
+
+    /// A case's groups, and its commands where they are known.
+    pub fn of(&self, id: &str) -> Option<(Vec<Group>, Option<Vec<String>>)> {
+        let case = self.cases.iter().find(|case| case.id == id);
+        let commands = case.and_then(|case| Some(case.benchmark.as_ref()?.commands.clone()));
+        Some((case.and_then(|case| case.groups.clone()).or(self.summary.clone())?, commands))
+    }
+}
+
+/// A baseline is a JSON report that holds figures alone. Those of other cases stay in it, and a case
+/// that failed never replaces its own.
+pub fn save_baseline(path: &Path, cases: &[CaseResult]) -> Result<(), InputError> {
+    let mut baseline = existing_baseline(path)?;
+    for case in cases.iter().filter(|case| case.outcome().is_ok() || case.outcome() == Outcome::Inconclusive) {
+        if case.groups.as_ref().is_some_and(|groups| !groups.is_empty()) {
+            baseline.cases.retain(|other| other.id != case.id);
+            let (id, groups, benchmark) = (case.id.clone(), case.groups.clone(), case.benchmark.clone());
+            baseline.cases.push(CaseResult { id, groups, benchmark, ..CaseResult::default() });
+        }
+    }
+    let write = || -> std::io::Result<()> {
+        let mut file = tempfile::Builder::new()
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
+            .tempfile_in(directory_of(path)?)?;
+        std::io::Write::write_all(&mut file, serde_json::to_string_pretty(&baseline)?.as_bytes())?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))
+}
+
+/// Finds out before a run that its baseline could not be saved.
+pub fn check_baseline_path(path: &Path) -> Result<(), InputError> {
+    existing_baseline(path)?;
+    let trial = directory_of(path).and_then(tempfile::tempfile_in);
+    trial.map(drop).map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))
+}
+
+fn existing_baseline(path: &Path) -> Result<RunReport, InputError> {
+    match path.metadata() {
+        Ok(found) if !found.is_file() => Err(InputError::at(path.display(), "a baseline must be a plain file")),
+        Ok(found) if found.len() > 0 => results::read(path),
+        _ => Ok(RunReport { version: FORMAT_VERSION, ..RunReport::default() }),
+    }
+}
+
+fn directory_of(path: &Path) -> std::io::Result<PathBuf> {
+    let directory = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    std::fs::create_dir_all(&directory).map(|()| directory)
+}

@@ -1,0 +1,66 @@
+//! Reads JSON reports back.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::input::{InputError, read_text_up_to};
+use crate::model::result::{FORMAT_VERSION, RunReport};
+
+const MAX_REPORT_BYTES: u64 = 2 << 30;
+pub const REPORT: &str = "results.json";
+pub const JOURNAL_ENDING: &str = "partial.jsonl";
+
+/// The reports that a path stands for: itself, or those of the run whose directory it is.
+pub fn find(path: &Path) -> Result<Vec<PathBuf>, InputError> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    // Under nextest each case has a report of its own.
+    let of_cases = std::fs::read_dir(path.join("results")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut found: Vec<PathBuf> = of_cases.chain([path.join(REPORT)]).collect();
+    found.retain(|file| file.is_file() && file.extension().is_some_and(|ending| ending == "json"));
+    found.sort();
+    if found.is_empty() {
+        Err(InputError::at(path.display(), format!("the directory holds no {REPORT}")))
+    } else {
+        Ok(found)
+    }
+}
+
+/// Reads a report, or all those of a run's directory as one.
+pub fn read(path: &Path) -> Result<RunReport, InputError> {
+    let mut reports = find(path)?.into_iter().map(|file| read_file(&file));
+    let mut all = reports.next().transpose()?.unwrap_or_default();
+    for report in reports {
+        all.cases.append(&mut report?.cases);
+    }
+    Ok(all)
+}
+
+/// For the empty report of a runner that was killed, it reads the journal beside it.
+pub fn read_file(path: &Path) -> Result<RunReport, InputError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let (text, journal) = (read_text_up_to(path, MAX_REPORT_BYTES)?, path.with_extension(JOURNAL_ENDING));
+    let is_journal = path.to_string_lossy().ends_with(JOURNAL_ENDING);
+    if !is_journal && journal.is_file() && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() {
+        return read_file(&journal);
+    }
+    let (head, rest) = if is_journal { text.split_once('\n').unwrap_or((&text, "")) } else { (text.as_str(), "") };
+    let unreadable = |error: serde_json::Error| match head.trim() {
+        "" => InputError::at(path.display(), "the file is empty, as after a run that was killed"),
+        _ => InputError::at(path.display(), format!("it is not a report of fabrun: {error}")),
+    };
+    let version = serde_json::from_str::<Versioned>(head).map_err(unreadable)?.version;
+    if version > FORMAT_VERSION {
+        return Err(InputError::at(path.display(), format!("its format, {version}, needs a newer fabrun")));
+    }
+    let mut report: RunReport = serde_json::from_str(head).map_err(unreadable)?;
+    // The last line may have been cut.
+    report.cases.extend(rest.lines().filter_map(|line| serde_json::from_str(line).ok()));
+    report.errors.extend(is_journal.then(|| format!("the run of {} did not finish", path.display())));
+    Ok(report)
+}
