@@ -116,3 +116,8 @@ exclusions:
   - match: [getinfo, rdm g00n13s]
     provider: ucx
     reason: ucx does not resolve addresses as these tests expect
+
+  - id: "fabric::efa::transfers::implicit_av[limited-unexpected-*"
+    provider: efa
+    expect: fail
+    reason: a table of 3 cannot hold 5 peers, so entries are evicted and the test hangs

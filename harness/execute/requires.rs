@@ -130,8 +130,10 @@ impl<'a> Needs<'a> {
         let answer = host.ask_once(&program)?;
         let said = format!("`{}` on {}: {}", join_words(&program.argv), host.spec.name, answer.summary());
         match answer.exit {
-            Exit::SUCCESS => Ok(None),
-            Exit::Code(_) => Ok(Some(format!("requires {said}"))),
+            Exit::Code(code) if (code != 0) == requirement.fails => Ok(None),
+            Exit::Code(_) => {
+                Ok(Some(format!("requires {}{said}", if requirement.fails { "a failure of " } else { "" })))
+            }
             Exit::Signal(_) => Err(Halt::error(format!("a check crashed: {said}"))),
         }
     }

@@ -98,7 +98,7 @@ impl Run {
 
     pub fn rules(&self, case: &Case) -> Rules {
         Rules {
-            strict: self.settings.strict,
+            strict: case.get(|spec| spec.strict).unwrap_or(self.settings.strict),
             negative: case.flag(|spec| spec.negative),
             skip_codes: case.all(|spec| &spec.skip_codes).map(|&code| code.into()).collect(),
             abandoned_codes: case.all(|spec| &spec.abandoned_codes).map(|&code| code.into()).collect(),

@@ -182,6 +182,7 @@ impl Site {
             ("binpath", self.hosts[seat.host].binpath.clone().into()),
             ("program_dir", grant.program_dir.as_str().into()),
             ("server_host", self.hosts[seats[0].host].address.as_str().into()),
+            ("client_host", self.hosts[seats.get(1).unwrap_or(&seat).host].address.as_str().into()),
             ("good_address", self.good_address.as_ref().unwrap_or(&server_address).into()),
             ("server_address", server_address.into()),
             ("client_address", address(&self.client_address, client).into()),

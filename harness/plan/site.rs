@@ -96,6 +96,11 @@ impl Site {
             Shape::Multinode => {
                 let count =
                     case.get(|spec| spec.clients.as_ref()).map_or(Ok(2), |count| case.count("clients", count))?;
+                let chosen: Vec<usize> = case
+                    .all(|spec| &spec.clients_on)
+                    .map(|&side| if side == Role::Server { hosts[0] } else { others[0] })
+                    .collect();
+                let others = if chosen.is_empty() { others } else { &chosen };
                 let clients =
                     (1..=count).zip(others.iter().cycle()).map(|(rank, &host)| seat(Role::Client, Some(rank), host));
                 [seat(Role::Server, None, hosts[0])].into_iter().chain(clients).collect()

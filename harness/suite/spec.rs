@@ -91,6 +91,8 @@ pub struct Spec {
     pub ready: Option<Either<Pattern, Ready>>,
     /// Passes on ENODATA alone.
     pub negative: Option<bool>,
+    /// It replaces `--strict`, for a test whose skips are expected on healthy hosts.
+    pub strict: Option<bool>,
     /// Exit codes that skip, beside ENODATA and ENOSYS.
     pub skip_codes: List<u8>,
     /// Exit codes that only mean "my partner left", and so are no failure once the partner has skipped.
@@ -107,6 +109,8 @@ pub struct Spec {
     pub ports: List<u16>,
     /// In a `multinode` test, the number of clients (default 2).
     pub clients: Option<Template>,
+    /// In a `multinode` test, whose hosts the clients take in turn: `client` or `server`.
+    pub clients_on: List<Role>,
     /// In a `multinode` test, how the clients start.
     pub start: Option<Start>,
     /// The server does not end by itself, and is stopped after the last client.
@@ -291,6 +295,8 @@ pub struct Requirement {
     pub check: Option<Words>,
     /// An expression over host facts that must hold, such as `server.nics >= 2`.
     pub expr: Option<Expr>,
+    /// The check must fail instead.
+    pub fails: bool,
     /// The check counts as met where its program is not installed.
     pub if_installed: bool,
     /// What the skip says.

@@ -94,11 +94,24 @@ impl TryFrom<String> for Expr {
             return Err(format!("an expression is over the limit of {MAX_EXPRESSION_BYTES} bytes"));
         }
         let code = ENGINE.compile_expression_owned(source.clone()).map_err(|error| describe(&source, &error))?;
-        let mut names: Vec<String> = code.undeclared_variables(true).into_iter().collect();
+        let mut names = code.undeclared_variables(true);
+        // minijinja overlooks the names in what is sliced, but not in what is indexed.
+        if source.contains(':') && source.contains('[') && let Ok(indexed) = ENGINE.compile_expression_owned(without_slices(&source)) {
+            names.extend(indexed.undeclared_variables(true));
+        }
+        let mut names: Vec<String> = names.into_iter().collect();
         names.retain(|name| name != "range");
         names.sort();
         Ok(Self(Arc::new(Compiled { source, code, names, as_text: OnceLock::new() })))
     }
+}
+
+fn without_slices(source: &str) -> String {
+    let piece = |piece: &str| match piece.split_once(']') {
+        Some((inside, after)) if inside.contains(':') => format!("0]{after}"),
+        _ => piece.to_owned(),
+    };
+    source.split('[').map(piece).collect::<Vec<_>>().join("[")
 }
 
 fn describe(source: &str, error: &minijinja::Error) -> String {
@@ -208,3 +221,12 @@ impl<'de> Deserialize<'de> for Template {
 }
 
 inline_schema!(Template, |generator| generator.subschema_for::<Scalar>());
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_names_in_a_slice_are_found() {
+        let expr = super::Expr::try_from("(tmp | upper)[:size] ~ a.b[1:]".to_owned()).unwrap();
+        assert!(expr.names().eq(["a.b", "size", "tmp"]));
+    }
+}

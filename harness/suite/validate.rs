@@ -18,6 +18,7 @@ pub const LAUNCH_NAMES: &[&str] = &[
     "client_address",
     "good_address",
     "server_host",
+    "client_host",
     "program_dir",
     "binpath",
     "device",
@@ -117,7 +118,7 @@ fn applies(key: &str, test: &Test) -> bool {
     match key {
         "server" | "client" | "stop_server" => matches!(test.shape, Shape::ClientServer | Shape::Multinode),
         "ready" => test.shape != Shape::Unit,
-        "clients" | "start" => test.shape == Shape::Multinode,
+        "clients" | "clients_on" | "start" => test.shape == Shape::Multinode,
         "allow_failure" => test.shape != Shape::Ranks,
         "ranks" | "resources" | "launcher" | "launcher_args" | "start_timeout" | "health_timeout"
         | "replica_group_size" | "counters" | "faults" => test.shape == Shape::Ranks,

@@ -13,6 +13,6 @@ tests:
       - {if: endpoint != 'default', args: "-e {{endpoint}}"}
       - {if: unshared == 'no_tx', args: --no-tx-shared-ctx}
       - {if: unshared == 'no_rx', args: --no-rx-shared-ctx}
-      - {if: endpoint != 'dgram', marks: py_default}
+      - {if: endpoint != 'dgram', marks: [py_default, py_efa]}
       - {if: endpoint != 'rdm', marks: sh}
       - {if: runner == 'sh', marks: functional}

@@ -46,7 +46,7 @@ tests:
     command: fi_multi_mr -e {{endpoint}}
     params: {endpoint: [msg, rdm]}
 
-  - {name: recv_cancel, command: fi_recv_cancel -e rdm -V, marks: sh}
+  - {name: recv_cancel, command: fi_recv_cancel -e rdm -V, marks: [sh, py_efa]}
 
   - name: unexpected_msg
     command: fi_unexpected_msg -e {{endpoint}} -I 10

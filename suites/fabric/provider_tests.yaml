@@ -9,22 +9,13 @@ tests:
 
   - name: rnr_queue_resend
     kind: client_server
-    when: provider == 'efa' and runner == 'sh'
+    when: provider == 'efa' and runner == 'sh' and operation != 'writedata'
     command: >
       fi_efa_rnr_queue_resend -c {{handshake}}
       {{ {'tagged': '-T', 'rma': '-o', 'atomic': '-A', 'msg': ''}[family] }} {{ operation if operation != 'send' }}
       {{ '-U' if semantic == 'delivery' }} -S {{size}}
     params:
-      "handshake,family,operation,semantic,size":
-        [[0, msg, send, transmit, 1048576], [0, rma, read, transmit, 4], [0, atomic, read, transmit, 4], [0, msg, send, delivery, 4],
-         [1, msg, send, transmit, 4], [1, msg, send, transmit, 16384], [1, msg, send, transmit, 1048576],
-         [1, msg, send, delivery, 4], [1, msg, send, delivery, 16384], [1, msg, send, delivery, 1048576],
-         [1, tagged, send, transmit, 4], [1, tagged, send, transmit, 16384], [1, tagged, send, transmit, 1048576],
-         [1, tagged, send, delivery, 4], [1, tagged, send, delivery, 16384], [1, tagged, send, delivery, 1048576],
-         [1, rma, write, transmit, 4], [1, rma, write, transmit, 1048576], [1, rma, write, delivery, 4],
-         [1, rma, write, delivery, 1048576], [1, rma, read, transmit, 4], [1, rma, read, transmit, 1048576],
-         [1, atomic, write, transmit, 4], [1, atomic, write, delivery, 4], [1, atomic, read, transmit, 4],
-         [1, atomic, cswap, transmit, 4]]
+      "handshake,family,operation,semantic,size": {list: rnr_packets}
 
   - name: nic_affinity
     kind: unit

@@ -7,6 +7,7 @@ mod authoring;
 mod benchmarks;
 mod cleanup;
 mod devices;
+mod facts;
 mod fixtures;
 mod leases;
 mod legacy;
