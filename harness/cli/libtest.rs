@@ -71,7 +71,11 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
     let mut jobs = prepared.jobs()?;
     if cli.ignored {
         let run = cli.options.context(&prepared, &Mailbox::new(), single)?;
-        jobs.retain(|job| execute::known_skip(&run, job).is_some() || (single && !cli.list));
+        // A skip that fails the run must not be left out as ignored.
+        let is_harmless = |job: &Job| {
+            prepared.policy.objection(&CaseResult { outcome: Some(Outcome::Skipped), ..job.blank_result() }).is_none()
+        };
+        jobs.retain(|job| (is_harmless(job) && execute::known_skip(&run, job).is_some()) || (single && !cli.list));
         host::close_all(&run.hosts);
     }
     if cli.list {
@@ -101,7 +105,7 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, single: bool, rerun: Reru
     if let Some(logfile) = &cli.logfile {
         crate::report::files::open(logfile.as_ref())?;
     }
-    if jobs.is_empty() && cli.options.report_files().is_empty() {
+    if jobs.is_empty() && cli.options.reports.files.wanted().is_empty() && cli.options.reports.out.is_none() {
         let _ = libtest_mimic::run(&arguments, Vec::new());
         return Ok(status::OK);
     }

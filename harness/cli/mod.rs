@@ -10,6 +10,7 @@ mod libtest;
 mod options;
 mod prepare;
 mod preview;
+mod reports;
 mod run;
 mod variables;
 
@@ -68,6 +69,10 @@ enum Command {
     Explain(Options),
     /// Find mistakes in suites and exclusions
     Check(Options),
+    /// Join the results of shards, and fail if any is missing, repeated or from another plan
+    Merge(reports::Merge),
+    /// Write a run's results in other formats
+    Report(reports::Render),
     /// Score a CSV of samples for stragglers, or sum up benchmark logs
     Analyze(analyze::Analyze),
     /// Write a project to start from
@@ -141,6 +146,8 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
         }),
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
+        Command::Merge(merge) => merge.run(),
+        Command::Report(render) => render.run(),
         Command::Analyze(analyze) => analyze.run(),
         Command::Init { directory } => authoring::init(&directory),
         Command::Schema { kind } => Ok(authoring::schema(kind)),
@@ -171,7 +178,7 @@ fn with_selection(options: &Options, then: impl FnOnce(&Prepared) -> Result<u8, 
 fn run_on_terminal(options: &Options, prepared: &Prepared, rerun: Rerun) -> Result<u8, InputError> {
     let runner = Runner::new(options, prepared, prepared.jobs()?, false)?;
     let mut terminal =
-        Terminal::new(runner.jobs.len(), options.reports.color.forced(), rerun, runner.run.settings.out.clone());
+        Terminal::new(runner.jobs.len(), options.reports.color.forced(), rerun, Some(runner.run.settings.out.clone()));
     terminal.shown = options.reports.show.outcomes();
     Ok(run::exit_status(&runner.go(&mut terminal)))
 }

@@ -52,7 +52,7 @@ pub struct SelectionOptions {
     /// Every case, those with opt-in marks too
     #[arg(long)]
     pub all: bool,
-    /// Run part K of N, counted from 1
+    /// Run part K of N, counted from 1; `auto` reads it from GitLab, Buildkite, CircleCI, Slurm or Bazel
     #[arg(long, value_name = "K/N")]
     pub shard: Option<String>,
     /// Run this shard, counted from 0
@@ -61,6 +61,12 @@ pub struct SelectionOptions {
     /// The number of shards, for --shard-index
     #[arg(long, value_name = "N", conflicts_with = "shard")]
     pub shard_count: Option<usize>,
+    /// Balance the shards by the durations in this earlier report
+    #[arg(long, value_name = "FILE")]
+    pub shard_durations: Option<PathBuf>,
+    /// Only the cases that failed when they last ran here, if any did
+    #[arg(long, visible_alias = "lf")]
+    pub last_failed: bool,
 }
 
 #[derive(Debug, Clone, Args)]
@@ -223,6 +229,21 @@ pub struct RunOptions {
     /// How often a failed case is tried again
     #[arg(long, value_name = "N", default_value = "0")]
     pub retries: u32,
+    /// Start no more cases after the first failure
+    #[arg(short = 'x', long)]
+    pub exitfirst: bool,
+    /// Start no more cases after N failures; 0 for no limit
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub maxfail: usize,
+    /// Run each case N times, or until it does not pass
+    #[arg(long, value_name = "N")]
+    pub repeat: Option<std::num::NonZeroUsize>,
+    /// Run the cases over and over until one fails, at most --repeat times
+    #[arg(long)]
+    pub until_failure: bool,
+    /// Begin with the cases that failed when they last ran here
+    #[arg(long, visible_alias = "ff")]
+    pub failed_first: bool,
     /// Run the cases in a random order
     #[arg(long)]
     pub shuffle: bool,
@@ -254,6 +275,26 @@ pub struct BaselineOptions {
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Reports")]
 pub struct ReportOptions {
+    #[command(flatten)]
+    pub files: OutputOptions,
+    /// Show the N slowest cases; 0 for all
+    #[arg(long, value_name = "N")]
+    pub durations: Option<usize>,
+    /// Which cases' commands and output are shown, beside the failed ones
+    #[arg(long, value_name = "CASES", default_value = "failed")]
+    pub show: Shown,
+    /// Where logs and results go [default: a new directory in target/fabrun or fabrun-results]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// When to use colour
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: Colour,
+}
+
+/// What `run`, `merge` and `report` write, and what they hold the results to.
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Reports", about = None, long_about = None)]
+pub struct OutputOptions {
     /// Write a JSON report
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
@@ -266,21 +307,26 @@ pub struct ReportOptions {
     /// Write a self-contained HTML report
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
-    /// Which cases' commands and output are shown, beside the failed ones
-    #[arg(long, value_name = "CASES", default_value = "failed")]
-    pub show: Shown,
-    /// Where logs and results go [default: a new directory in target/fabrun or fabrun-results]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-    /// When to use colour
-    #[arg(long, value_name = "WHEN", default_value = "auto")]
-    pub color: Colour,
+    /// Write a Markdown summary, such as to "$GITHUB_STEP_SUMMARY"
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// A case with these marks that is skipped or inconclusive fails the run
+    #[arg(long, value_name = "MARK_EXPR")]
+    pub must_run: Option<BoolExpr>,
+    /// List what has changed since this earlier report
+    #[arg(long, value_name = "FILE")]
+    pub compare: Option<PathBuf>,
+    /// A case that passed in that report and is now skipped fails the run
+    #[arg(long)]
+    pub fail_on_new_skips: bool,
 }
 
 impl ReportOptions {
     /// Gives each file a name of its own, for one of several runs: `r.json` becomes `r.tcp.json`.
     pub fn tag_files(&mut self, tag: &str) {
-        for path in [&mut self.json, &mut self.junit_xml, &mut self.html].into_iter().flatten() {
+        let files = &mut self.files;
+        for path in [&mut files.json, &mut files.junit_xml, &mut files.html, &mut files.markdown].into_iter().flatten()
+        {
             path.set_extension(format!("{tag}.{}", path.extension().unwrap_or_default().display()));
         }
         self.out.iter_mut().for_each(|out| out.push(tag));

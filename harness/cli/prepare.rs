@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use super::options::Options;
+use super::run::results_base;
 use crate::execute::RustCase;
 use crate::host::{slurm, transport};
 use crate::input::InputError;
+use crate::model::result::{CaseResult, Outcome, PlanRecord};
+use crate::model::stable_hash;
 use crate::plan::hosts::{self, HostSpec};
 use crate::plan::site::Site;
 use crate::plan::{self, Inputs};
+use crate::report::policy::Policy;
+use crate::report::terminal::warn;
 use crate::select::shard::Shard;
 use crate::select::{self, Job, Request, Selection};
-use crate::stored::Earlier;
+use crate::stored::{Earlier, last_failed, results};
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::project::{Project, Sources};
@@ -27,16 +32,33 @@ pub struct Prepared {
     pub rust_cases: Vec<RustCase>,
     pub site: Arc<Site>,
     pub selection: Selection,
+    pub policy: Policy,
     pub baseline: Option<Arc<Earlier>>,
     pub repeat_from: Option<Arc<Earlier>>,
 }
 
 impl Prepared {
     pub fn new(options: &Options, rust_cases: &[RustCase]) -> Result<Self, InputError> {
-        let (request, project, inputs) = (options.request()?, options.project(rust_cases)?, options.inputs(None));
+        let (mut request, project, inputs) = (options.request()?, options.project(rust_cases)?, options.inputs(None));
         let only_id = if let ([id], true) = (&request.filters[..], request.exact) { Some(id.clone()) } else { None };
         let cases = plan::expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
-        let selection = select::select(cases, &request, &project.fixtures)?;
+        if options.selection.last_failed {
+            request.keep_only(&last_failed::read(results_base()), &cases, &project.fixtures)?;
+            if request.only.is_none() {
+                warn("--last-failed: none of these cases failed last time, so all are taken");
+            }
+        }
+        let cases = select::select(cases, &request, &project.fixtures)?;
+        let policy = options.reports.files.policy()?;
+        if let Some(must_run) = policy.must_run.as_ref() {
+            select::check_marks("--must-run", must_run, &project.fixtures)?;
+            let is_demanded =
+                |case: &plan::Case| request.passes_filters(&case.id) && policy.demands(&case.sorted_marks());
+            if !request.names_ids() && !cases.iter().any(is_demanded) {
+                return Err(InputError::at("--must-run", "it matches none of the selected cases"));
+            }
+        }
+        let selection = select::narrow(cases, &request);
         let site = Arc::new(options.site()?);
         let earlier = |path: &Option<std::path::PathBuf>| {
             path.as_deref().map(|path| Earlier::read(path).map(Arc::new)).transpose()
@@ -51,6 +73,7 @@ impl Prepared {
             rust_cases: rust_cases.to_vec(),
             site,
             selection,
+            policy,
         })
     }
 
@@ -66,6 +89,36 @@ impl Prepared {
             jobs.push(job);
         }
         Ok(jobs)
+    }
+
+    pub fn plan_record(&self) -> PlanRecord {
+        let Selection { cases, fingerprint, shard, .. } = &self.selection;
+        // Each shard's hosts may have their own cores.
+        let vars = self
+            .inputs
+            .vars
+            .iter()
+            .filter(|(name, _)| name != "pin_core")
+            .map(|(name, it)| format!("{name}={}", it.text));
+        let exclusions = self.exclusions.iter().map(|it| &it.entry).map(|entry| {
+            let patterns = entry.patterns.iter().map(|pattern| pattern.0.as_str());
+            patterns
+                .chain(entry.ids.iter().chain(entry.providers.iter()).map(String::as_str))
+                .collect::<Vec<_>>()
+                .join(" ")
+        });
+        let parts: Vec<String> = [fingerprint.to_string()]
+            .into_iter()
+            .chain(self.inputs.provider.clone())
+            .chain(vars)
+            .chain(exclusions)
+            .collect();
+        PlanRecord {
+            fingerprint: format!("{:016x}", stable_hash(parts.join("\n"))),
+            shard_index: shard.index,
+            shard_count: shard.count,
+            ids: cases.iter().map(|case| case.id.clone()).collect(),
+        }
     }
 
     /// Why nothing is selected, if so. A shard that the split leaves empty is no fault.
@@ -140,17 +193,31 @@ impl Options {
         switches.chain(values).chain(set).map(|(name, value)| (name.to_owned(), scalar(name, value))).collect()
     }
 
-    pub fn request(&self) -> Result<Request, InputError> {
+    fn shard(&self) -> Result<Shard, InputError> {
         let selection = &self.selection;
-        let shard = match (&selection.shard, selection.shard_index, selection.shard_count) {
+        match (selection.shard.as_deref(), selection.shard_index, selection.shard_count) {
             (_, Some(index), Some(count)) => {
-                Shard::new(index, count).map_err(|why| InputError::at("--shard-index", why))?
+                Shard::new(index, count).map_err(|why| InputError::at("--shard-index", why))
             }
-            (Some(shard), None, None) => Shard::parse(shard).map_err(|why| InputError::at("--shard", why))?,
-            (None, None, None) => Shard::default(),
-            _ => return Err(InputError::new("--shard-index and --shard-count go together")),
+            (Some("auto"), None, None) => {
+                Shard::detect(|name| std::env::var(name).ok()).map_err(|why| InputError::at("--shard auto", why))
+            }
+            (Some(shard), None, None) => Shard::parse(shard).map_err(|why| InputError::at("--shard", why)),
+            (None, None, None) => Ok(Shard::default()),
+            _ => Err(InputError::new("--shard-index and --shard-count go together")),
+        }
+    }
+
+    pub fn request(&self) -> Result<Request, InputError> {
+        let (selection, shard) = (&self.selection, self.shard()?);
+        let timed = selection.shard_durations.as_deref().filter(|_| !selection.exact).map(results::read).transpose()?;
+        let milliseconds = |case: CaseResult| {
+            let seconds = case.duration_s.filter(|_| case.outcome() != Outcome::NotRun)?;
+            Some((case.id, (seconds.min(1e7) * 1e3) as u64))
         };
         Ok(Request {
+            durations: timed.map(|report| report.cases.into_iter().filter_map(milliseconds).collect()),
+            only: None,
             keywords: selection.keyword.clone(),
             marks: selection.marks.clone(),
             all: selection.all,
@@ -189,7 +256,7 @@ impl Options {
             good_address: commands.good_address.clone(),
             wrapper: words("--wrapper", &commands.wrapper)?,
             assumed_devices: self.devices.assume_devices.clone(),
-            shard_index: self.request()?.shard.index,
+            shard_index: self.shard()?.index,
             runner_env: std::env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
                 .collect(),

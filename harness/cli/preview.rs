@@ -56,7 +56,7 @@ pub fn describe(case: &CaseResult) -> String {
 pub fn plan(options: &Options, prepared: &Prepared, jobs: &[Job]) -> Result<u8, InputError> {
     let cases = jobs.iter().map(|job| planned(prepared, job)).collect::<Result<_, _>>()?;
     let report = RunReport { version: FORMAT_VERSION, cases, ..RunReport::default() };
-    let Some(path) = &options.reports.json else { return Ok(print_lines(report.cases.iter().map(describe))) };
+    let Some(path) = &options.reports.files.json else { return Ok(print_lines(report.cases.iter().map(describe))) };
     let unwritten = ReportFiles::create(vec![(Format::Json, path.clone())])?.write(&report);
     unwritten.iter().for_each(|failure| warn(failure));
     Ok(if unwritten.is_empty() { status::OK } else { status::ERROR })

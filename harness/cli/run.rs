@@ -15,8 +15,9 @@ use crate::model::event::Event;
 use crate::model::result::{FORMAT_VERSION, Outcome, RunReport};
 use crate::report::Reporter;
 use crate::report::files::{Format, Journal, ReportFiles};
-use crate::report::terminal::warn;
-use crate::schedule::{self, Mailbox};
+use crate::report::policy::Policy;
+use crate::report::terminal::{slowest, warn};
+use crate::schedule::{self, Mailbox, Pace};
 use crate::select::Job;
 use crate::{interrupt, stored, sys};
 
@@ -28,7 +29,8 @@ pub struct Runner {
     report: RunReport,
     files: ReportFiles,
     journal: Journal,
-    save_baseline: Option<PathBuf>,
+    options: Options,
+    policy: Policy,
 }
 
 /// Whether nextest started this process, to list the cases or to run one.
@@ -111,20 +113,16 @@ impl Options {
 
     fn out_directory(&self, single: bool) -> PathBuf {
         let out = self.reports.out.clone().unwrap_or_else(|| {
-            let base = if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" };
             let own = || format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S%.3f"), std::process::id());
-            Path::new(base).join(std::env::var("NEXTEST_RUN_ID").ok().filter(|_| single).unwrap_or_else(own))
+            results_base().join(std::env::var("NEXTEST_RUN_ID").ok().filter(|_| single).unwrap_or_else(own))
         });
         std::path::absolute(&out).unwrap_or(out)
     }
+}
 
-    pub fn report_files(&self) -> Vec<(Format, PathBuf)> {
-        let wanted = [
-            (Format::Json, &self.reports.json),
-            (Format::Junit { with_output: !self.reports.junit_without_output }, &self.reports.junit_xml),
-        ];
-        wanted.into_iter().filter_map(|(format, path)| Some((format, path.clone()?))).collect()
-    }
+/// Where runs in this directory keep their results.
+pub fn results_base() -> &'static Path {
+    Path::new(if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" })
 }
 
 impl Runner {
@@ -138,25 +136,42 @@ impl Runner {
             fastrand::Rng::with_seed(seed).shuffle(&mut jobs);
             (run.notify)(Event::Note(format!("shuffled; to repeat this order, pass --shuffle --seed {seed}")));
         }
+        if options.running.failed_first {
+            let failed = stored::last_failed::read(results_base());
+            jobs.sort_by_key(|job| !failed.contains(&job.case.id));
+        }
+        // Bazel takes a runner that does not touch this file for one that ignores shards.
+        if let Some(path) = std::env::var_os("TEST_SHARD_STATUS_FILE").filter(|_| options.selection.shard.is_some()) {
+            crate::report::files::open(path.as_ref())?;
+        }
         let out = &run.settings.out;
         // nextest's processes would overwrite each other's reports, so each writes its own for `fabrun merge`.
         let (results, mut wanted) = match &jobs[..] {
             [job] if single => {
                 (out.join("results").join(format!("{}.json", execute::file_name(&job.case.id))), Vec::new())
             }
-            _ => (out.join(stored::results::REPORT), options.report_files()),
+            _ => (out.join(stored::results::REPORT), options.reports.files.wanted()),
         };
         wanted.push((Format::Json, results.clone()));
-        let save_baseline = options.baselines.save_baseline.clone();
-        save_baseline.as_deref().map(stored::check_baseline_path).transpose()?;
+        options.baselines.save_baseline.as_deref().map(stored::check_baseline_path).transpose()?;
         let files = ReportFiles::create(wanted)?;
-        let report = RunReport { version: FORMAT_VERSION, started: Some(chrono::Utc::now()), ..RunReport::default() };
+        let (started, plan) = (Some(chrono::Utc::now()), (!single).then(|| prepared.plan_record()));
+        let report = RunReport { version: FORMAT_VERSION, started, plan, ..RunReport::default() };
         let journal = Journal::create(results.with_extension(stored::results::JOURNAL_ENDING), &report)?;
-        Ok(Self { run, jobs, mailbox, report, files, journal, save_baseline })
+        Ok(Self {
+            run,
+            jobs,
+            mailbox,
+            report,
+            files,
+            journal,
+            options: options.clone(),
+            policy: prepared.policy.clone(),
+        })
     }
 
     pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
-        let Self { run, jobs, mailbox, mut report, files, mut journal, save_baseline } = self;
+        let Self { run, jobs, mailbox, mut report, files, mut journal, options, policy } = self;
         let started = Instant::now();
         sys::allow_open_files(run.hosts.len() * 8 + run.settings.workers.unwrap_or(0) * 4 + 512);
         let has_work = jobs.iter().any(|job| job.excluded().is_none());
@@ -166,13 +181,29 @@ impl Runner {
         let room = |&(server, client): &(usize, usize)| cores.get(server).min(cores.get(client)).copied().unwrap_or(1);
         let workers = run.settings.workers.unwrap_or_else(|| run.site.pairs.iter().map(room).sum());
 
-        report.cases = schedule::run(run, &jobs, workers, &mailbox, &mut |event| {
+        let running = &options.running;
+        let pace = Pace {
+            workers,
+            repetitions: running.repeat.map_or(if running.until_failure { usize::MAX } else { 1 }, usize::from),
+            max_failures: match running.maxfail {
+                0 if running.exitfirst || running.until_failure => 1,
+                0 => usize::MAX,
+                count => count,
+            },
+        };
+        report.cases = schedule::run(run, &jobs, pace, &policy, &mailbox, &mut |event| {
             if let Event::Finished(case) = event {
                 journal.add(case);
             }
             reporter.event(event);
         });
         drop(mailbox);
+        report.comparison = policy.compare(&report.cases);
+        if let Some(count) = options.reports.durations {
+            reporter.event(&Event::Note(slowest(&report, count)));
+        }
+        // It is a convenience, which a read-only directory must not turn into a failure.
+        let _ = stored::last_failed::update(results_base(), &report.cases);
         report.errors.append(&mut sys::lock(&run.errors));
         report.errors.extend(run.hosts.iter().filter_map(Host::failure));
         report.retries =
@@ -181,7 +212,11 @@ impl Runner {
         report.duration_s = Some(started.elapsed().as_secs_f64());
 
         report.errors.extend(
-            save_baseline.and_then(|path| stored::save_baseline(&path, &report.cases).err()).map(|it| it.to_string()),
+            options
+                .baselines
+                .save_baseline
+                .and_then(|path| stored::save_baseline(&path, &report.cases).err())
+                .map(|it| it.to_string()),
         );
         let unwritten = files.write(&report);
         if unwritten.is_empty() {

@@ -49,7 +49,7 @@ pub fn options_for_rerun(matches: &ArgMatches) -> Vec<String> {
         let id = arg.get_id().as_str();
         let is_given = matches.value_source(id) == Some(ValueSource::CommandLine) || variable(arg).is_some();
         // The shard decides the device, and the marks can decide which sizes a test has.
-        let matters = id.starts_with("shard")
+        let matters = (id.starts_with("shard") && id != "shard_durations")
             || id == "marks"
             || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
         let Some(long) = arg.get_long().filter(|_| is_given && matters) else { continue };

@@ -170,6 +170,9 @@ pub struct CaseResult {
     pub duration_s: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<u32>,
+    /// How often it ran under `--repeat` or `--until-failure`. The rest is about the last time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repetitions: Option<usize>,
     pub processes: Vec<ProcessRecord>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_attempts: Vec<EarlierAttempt>,
@@ -254,6 +257,37 @@ impl std::fmt::Display for RetryStatistics {
     }
 }
 
+/// What a report's cases are a part of, so that a merge can prove that it has all of them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct PlanRecord {
+    /// The same for all shards that have the same files, selection and split.
+    pub fingerprint: String,
+    /// From 0.
+    pub shard_index: usize,
+    pub shard_count: usize,
+    /// This shard's cases.
+    pub ids: Vec<String>,
+}
+
+/// The ids whose outcomes have changed since an earlier run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Comparison {
+    pub new_failures: Vec<String>,
+    pub new_passes: Vec<String>,
+    /// They used to pass.
+    pub new_skips: Vec<String>,
+}
+
+impl Comparison {
+    pub fn lists(&self) -> [(&'static str, &[String]); 3] {
+        [
+            ("new failure", &self.new_failures),
+            ("new pass", &self.new_passes),
+            ("used to pass, now skipped", &self.new_skips),
+        ]
+    }
+}
+
 /// A whole plan or run.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RunReport {
@@ -268,6 +302,11 @@ pub struct RunReport {
     /// Absent from a local run in which nothing was retried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retries: Option<RetryStatistics>,
+    /// Absent under nextest, where each process knows one case only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     pub cases: Vec<CaseResult>,
 }
 
@@ -278,6 +317,19 @@ impl RunReport {
             *counts.entry(case.outcome()).or_default() += 1;
         }
         counts
+    }
+
+    /// The run as a whole, in a word or two.
+    pub fn headline(&self) -> &'static str {
+        if self.cases.iter().any(CaseResult::is_bad) || !self.errors.is_empty() {
+            "failed"
+        } else if self.cases.iter().any(|case| case.outcome() == Outcome::NotRun) {
+            "incomplete"
+        } else if self.cases.iter().any(|case| case.outcome().is_ok()) {
+            "passed"
+        } else {
+            "nothing passed"
+        }
     }
 
     /// "3 passed, 0 failed, 2 skipped".

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::junit;
+use super::{html, junit, markdown};
 use crate::input::InputError;
 use crate::model::result::{CaseResult, RunReport};
 
@@ -13,6 +13,8 @@ use crate::model::result::{CaseResult, RunReport};
 pub enum Format {
     Json,
     Junit { with_output: bool },
+    Html,
+    Markdown,
 }
 
 pub struct ReportFiles(Vec<(Format, PathBuf, File)>);
@@ -74,6 +76,8 @@ fn write_one(format: Format, mut file: BufWriter<File>, report: &RunReport) -> i
             serde_json::to_writer_pretty(&mut file, report)?;
             writeln!(file)?;
         }
+        Format::Html => file.write_all(html::render(report)?.as_bytes())?,
+        Format::Markdown => file.write_all(markdown::render(report).as_bytes())?,
         Format::Junit { with_output } => file.write_all(junit::render(report, with_output)?.as_bytes())?,
     }
     file.flush()

@@ -2,7 +2,11 @@
 
 pub mod failure;
 pub mod files;
-pub mod junit;
+mod html;
+mod junit;
+mod markdown;
+pub mod merge;
+pub mod policy;
 pub mod terminal;
 
 use crate::model::event::Event;

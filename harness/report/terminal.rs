@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::failure::{self, Rerun};
 use super::{Reporter, inert};
 use crate::model::event::Event;
-use crate::model::result::{CaseResult, Outcome, RunReport};
+use crate::model::result::{CaseResult, Comparison, Outcome, RunReport};
 
 /// Standard output, which may close without ending the run.
 #[derive(Default)]
@@ -42,11 +42,11 @@ pub struct Terminal {
     colour: bool,
     running: Vec<String>,
     rerun: Rerun,
-    out: PathBuf,
+    out: Option<PathBuf>,
 }
 
 impl Terminal {
-    pub fn new(cases: usize, colour: Option<bool>, rerun: Rerun, out: PathBuf) -> Self {
+    pub fn new(cases: usize, colour: Option<bool>, rerun: Rerun, out: Option<PathBuf>) -> Self {
         let on_terminal = std::io::stdout().is_terminal();
         let target = if on_terminal { ProgressDrawTarget::stdout() } else { ProgressDrawTarget::hidden() };
         let style = ProgressStyle::with_template("[{elapsed_precise}] [{bar:24}] {pos}/{len} {wide_msg}");
@@ -128,7 +128,9 @@ impl Reporter for Terminal {
             ));
         }
         closing_notes(report).iter().for_each(|note| self.line(&inert(note)));
-        self.line(&format!("logs and results: {}", self.out.display()));
+        if let Some(out) = self.out.clone() {
+            self.line(&format!("logs and results: {}", out.display()));
+        }
         self.line(&format!("{} in {:.2}s", report.totals(), report.duration_s.unwrap_or_default()));
     }
 }
@@ -139,10 +141,22 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
         .cases
         .iter()
         .flat_map(|case| case.warnings.iter().map(|warning| format!("warning: {}: {warning}", case.id)));
-    let mut notes: Vec<String> = warnings.chain(report.errors.iter().map(|error| format!("error: {error}"))).collect();
+    let changes = report.comparison.iter().flat_map(Comparison::lists);
+    let changes = changes.flat_map(|(change, ids)| ids.iter().map(move |id| format!("{change}: {id}")));
+    let mut notes: Vec<String> =
+        report.errors.iter().map(|error| format!("error: {error}")).chain(changes).chain(warnings).collect();
     notes.extend(report.retries.as_ref().map(ToString::to_string));
     if report.cases.len() > 1 && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
         notes.push("warning: every case was skipped, so nothing was tested".to_owned());
     }
     notes
+}
+
+/// The lines of `--durations`. Zero shows every case.
+pub fn slowest(report: &RunReport, count: usize) -> String {
+    let mut cases: Vec<(f64, &str)> =
+        report.cases.iter().filter_map(|case| Some((case.duration_s?, case.id.as_str()))).collect();
+    cases.sort_by(|a, b| b.0.total_cmp(&a.0));
+    cases.truncate(if count == 0 { usize::MAX } else { count });
+    format!("slowest cases:{}", cases.iter().map(|(time, id)| format!("\n{time:>9.2}s {id}")).collect::<String>())
 }

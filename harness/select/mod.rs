@@ -1,18 +1,21 @@
 //! The third stage: which cases run here, and what is expected of them.
 
+mod balance;
 pub mod shard;
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::input::{InputError, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::model::result::CaseResult;
+use crate::model::stable_hash;
 use crate::plan::Case;
 use crate::plan::launch::base_commands;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::template::Scope;
-use shard::Shard;
+use shard::{Durations, Shard};
 
 /// The flags that select.
 #[derive(Debug, Default, Clone)]
@@ -23,10 +26,14 @@ pub struct Request {
     pub suites_given: bool,
     pub provider: Option<String>,
     pub shard: Shard,
+    /// What the shards are balanced by.
+    pub durations: Option<Durations>,
     /// Substrings of ids, or whole ids if `exact`.
     pub filters: Vec<String>,
     pub skip: Vec<String>,
     pub exact: bool,
+    /// A further filter, for `--last-failed`.
+    pub only: Option<BTreeSet<String>>,
 }
 
 impl Request {
@@ -37,7 +44,17 @@ impl Request {
 
     /// The shard of each of the selected ids.
     pub fn assign(&self, ids: &[&str]) -> Vec<usize> {
-        shard::assign(ids, self.shard.count)
+        shard::assign(ids, self.shard.count, self.durations.as_ref())
+    }
+
+    /// Narrows it to these ids, unless none of them is selected. Without a selection any case counts.
+    pub fn keep_only(&mut self, ids: &BTreeSet<String>, cases: &[Case], fixtures: &Fixtures) -> Result<(), InputError> {
+        let narrowed = Self { all: self.all || self.is_default(), only: Some(ids.clone()), ..self.clone() };
+        let selector = Selector::new(&narrowed, fixtures)?;
+        if cases.iter().any(|case| narrowed.passes_filters(&case.id) && selector.refusal(case).is_none()) {
+            *self = narrowed;
+        }
+        Ok(())
     }
 
     pub fn names_ids(&self) -> bool {
@@ -46,7 +63,9 @@ impl Request {
 
     pub fn passes_filters(&self, id: &str) -> bool {
         let matches = |filter: &String| if self.exact { id == filter } else { id.contains(filter) };
-        (self.filters.is_empty() || self.filters.iter().any(matches)) && !self.skip.iter().any(matches)
+        (self.filters.is_empty() || self.filters.iter().any(matches))
+            && !self.skip.iter().any(matches)
+            && self.only.as_ref().is_none_or(|only| only.contains(id))
     }
 }
 
@@ -113,21 +132,34 @@ pub struct Selection {
     /// How many were selected, and how many of those the name filters keep, over all shards.
     pub selected: usize,
     pub matching: usize,
+    /// Of those cases' ids, shards and files, in any order.
+    pub fingerprint: u64,
+    pub shard: Shard,
 }
 
-pub fn select(mut cases: Vec<Case>, request: &Request, fixtures: &Fixtures) -> Result<Selection, InputError> {
+/// The cases that marks and keywords select, before the shard and the name filters.
+pub fn select(mut cases: Vec<Case>, request: &Request, fixtures: &Fixtures) -> Result<Vec<Case>, InputError> {
     let selector = Selector::new(request, fixtures)?;
-    let shard = if request.names_ids() { Shard::default() } else { request.shard };
     cases.retain(|case| request.names_ids() || selector.refusal(case).is_none());
-    let selected = cases.len();
-    let matching = cases.iter().filter(|case| request.passes_filters(&case.id)).count();
-    if shard.count > 1 {
-        let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).collect();
-        let mut shards = request.assign(&ids).into_iter();
-        cases.retain(|_| shards.next() == Some(shard.index));
-    }
-    cases.retain(|case| request.passes_filters(&case.id));
-    Ok(Selection { cases, selected, matching })
+    Ok(cases)
+}
+
+pub fn narrow(mut cases: Vec<Case>, request: &Request) -> Selection {
+    let (shard, selected) = (if request.names_ids() { Shard::default() } else { request.shard }, cases.len());
+    let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).filter(|_| shard.count > 1).collect();
+    let mut shards = request.assign(&ids).into_iter();
+    let (mut matching, mut fingerprint, mut file_hashes) = (0, 0_u64, HashMap::new());
+    cases.retain(|case| {
+        let (own, passes) = (shards.next().unwrap_or(0), request.passes_filters(&case.id));
+        if passes {
+            let file =
+                *file_hashes.entry(Arc::as_ptr(&case.test.document)).or_insert_with(|| case.test.document.hash());
+            let parts = [stable_hash(&case.id), own as u64, file].map(u64::to_le_bytes);
+            (matching, fingerprint) = (matching + 1, fingerprint.wrapping_add(stable_hash(parts.as_flattened())));
+        }
+        passes && own == shard.index
+    });
+    Selection { cases, selected, matching, fingerprint, shard }
 }
 
 /// A selected case and the exclusion that applies to it.

@@ -1,10 +1,19 @@
 //! Splitting a selection over CI runners.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::stable_hash;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Milliseconds, by id. A case that has none counts as a typical one.
+pub type Durations = std::collections::HashMap<String, u64>;
+
+/// Each CI system's index, its count, and the index of the first shard.
+const CI_VARIABLES: [(&str, &str, usize); 4] = [
+    ("TEST_SHARD_INDEX", "TEST_TOTAL_SHARDS", 0),
+    ("CI_NODE_INDEX", "CI_NODE_TOTAL", 1),
+    ("BUILDKITE_PARALLEL_JOB", "BUILDKITE_PARALLEL_JOB_COUNT", 0),
+    ("CIRCLE_NODE_INDEX", "CIRCLE_NODE_TOTAL", 0),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Shard {
     /// From 0.
     pub index: usize,
@@ -26,20 +35,54 @@ impl Shard {
         }
     }
 
+    /// The shard that a CI system's variables name, or the whole where there is none.
+    pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let is_set = |name: &str| variable(name).is_some_and(|value| !value.is_empty());
+        let number = |name: &str| {
+            let value = variable(name).unwrap_or_default();
+            value.trim().parse::<usize>().map_err(|_| format!("{name} is `{value}`, which is no number"))
+        };
+        // A CI job may submit an array, so Slurm's variables are the innermost.
+        if is_set("SLURM_ARRAY_TASK_ID") {
+            let [id, count, min, max] =
+                ["ID", "COUNT", "MIN", "MAX"].map(|name| number(&format!("SLURM_ARRAY_TASK_{name}")));
+            let step = if is_set("SLURM_ARRAY_TASK_STEP") { number("SLURM_ARRAY_TASK_STEP")?.max(1) } else { 1 };
+            let (id, count, min, max) = (id?, count?, min?, max?);
+            return match (id.checked_sub(min), max.checked_sub(min)) {
+                (Some(offset), Some(span)) if count.checked_sub(1) == Some(span / step) && offset % step == 0 => {
+                    Self::new(offset / step, count)
+                }
+                _ => Err("the Slurm array's ids are not evenly spaced; use a range such as --array=0-7".to_owned()),
+            };
+        }
+        let Some(&(index, count, first)) = CI_VARIABLES.iter().find(|(index, ..)| is_set(index)) else {
+            return Ok(Self::default());
+        };
+        let shard = number(index)?.checked_sub(first).ok_or_else(|| format!("{index} counts from {first}"))?;
+        Self::new(shard, number(count)?)
+    }
+
     /// `K/N`, with K from 1.
     pub fn parse(text: &str) -> Result<Self, String> {
         let numbers =
             text.split_once('/').and_then(|(k, n)| Some((k.trim().parse::<usize>().ok()?, n.trim().parse().ok()?)));
         let shard = numbers.and_then(|(k, n)| Self::new(k.checked_sub(1)?, n).ok());
-        shard.ok_or_else(|| format!("`{text}` is not K/N with K from 1 to N"))
+        shard.ok_or_else(|| format!("`{text}` is neither `auto` nor K/N with K from 1 to N"))
     }
 }
 
 /// Each id's shard. Ids are dealt out in the order of their hashes: dealing in the written order
 /// would give one shard all the long values of a parameter.
-pub fn assign(ids: &[&str], count: usize) -> Vec<usize> {
+pub fn assign(ids: &[&str], count: usize, durations: Option<&Durations>) -> Vec<usize> {
     let mut order: Vec<usize> = (0..ids.len()).collect();
     order.sort_by_cached_key(|&at| (stable_hash(ids[at]), ids[at]));
+    if let Some(durations) = durations {
+        let mut known: Vec<u64> = ids.iter().filter_map(|&id| durations.get(id)).copied().collect();
+        known.sort_unstable();
+        let typical = known.get(known.len() / 2).copied().unwrap_or(0);
+        let costs: Vec<u64> = ids.iter().map(|&id| durations.get(id).copied().unwrap_or(typical).max(1)).collect();
+        return super::balance::balance(&costs, order, count);
+    }
     let mut shards = vec![0; ids.len()];
     for (turn, at) in order.into_iter().enumerate() {
         shards[at] = turn % count;
@@ -62,12 +105,12 @@ mod tests {
         #[test]
         fn shards_are_complete_even_and_blind_to_order(ids in prop::collection::hash_set(".{1,8}", 0..200), count in 1..20_usize) {
             let mut ids: Vec<&str> = ids.iter().map(String::as_str).collect();
-            let shards = assign(&ids, count);
+            let shards = assign(&ids, count, None);
             let sizes: Vec<usize> = (0..count).map(|shard| shards.iter().filter(|&&own| own == shard).count()).collect();
             prop_assert_eq!(sizes.iter().sum::<usize>(), ids.len());
             prop_assert!(sizes.iter().max().unwrap() - sizes.iter().min().unwrap() <= 1);
             ids.reverse();
-            prop_assert!(assign(&ids, count).iter().rev().eq(&shards));
+            prop_assert!(assign(&ids, count, None).iter().rev().eq(&shards));
         }
     }
 }

@@ -96,7 +96,10 @@ impl TryFrom<String> for Expr {
         let code = ENGINE.compile_expression_owned(source.clone()).map_err(|error| describe(&source, &error))?;
         let mut names = code.undeclared_variables(true);
         // minijinja overlooks the names in what is sliced, but not in what is indexed.
-        if source.contains(':') && source.contains('[') && let Ok(indexed) = ENGINE.compile_expression_owned(without_slices(&source)) {
+        if source.contains(':')
+            && source.contains('[')
+            && let Ok(indexed) = ENGINE.compile_expression_owned(without_slices(&source))
+        {
             names.extend(indexed.undeclared_variables(true));
         }
         let mut names: Vec<String> = names.into_iter().collect();

@@ -36,6 +36,10 @@ impl Document {
         Ok(Self::new(path.display().to_string(), input::read_text(path)?))
     }
 
+    pub fn hash(&self) -> u64 {
+        crate::model::stable_hash(&self.text)
+    }
+
     pub fn has_text_of(&self, other: &Self) -> bool {
         self.text == other.text
     }

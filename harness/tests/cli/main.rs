@@ -12,6 +12,7 @@ mod fixtures;
 mod leases;
 mod legacy;
 mod outcomes;
+mod pipeline;
 mod ranks;
 mod reports;
 mod selection;

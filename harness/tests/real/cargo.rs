@@ -51,6 +51,9 @@ fn nextest_partitions_and_skips() {
             .says("1 test run: 1 passed");
     }
     assert_eq!(std::fs::read_dir(sandbox.path("out/results")).unwrap().count(), 2);
+    sandbox.fabrun("merge out").exits(0).says("1 passed, 0 failed, 1 skipped").says("pass --plan");
+    sandbox.fabrun("plan --json plan.json").exits(0);
+    sandbox.fabrun("merge out --plan plan.json").exits(3).says("missing or not run: s::absent");
 }
 
 fn a_downstream_crate_mixes_rust_and_yaml() {

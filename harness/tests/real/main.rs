@@ -7,6 +7,7 @@ mod cargo;
 mod launchers;
 mod libfabric;
 mod measuring;
+mod readers;
 mod ssh;
 mod ssh_faults;
 
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         launchers::trials(),
         libfabric::trials(),
         measuring::trials(),
+        readers::trials(),
         ssh::trials(),
         ssh_faults::trials(),
     ];

@@ -84,9 +84,20 @@ impl Sandbox {
     pub fn tool(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in std::env::vars_os() {
-            if ["FABRUN_", "NEXTEST", "SLURM_", "SSH_AUTH", "GITHUB_", "CUDA_"]
-                .iter()
-                .any(|start| name.to_string_lossy().starts_with(start))
+            if [
+                "FABRUN_",
+                "NEXTEST",
+                "SLURM_",
+                "SSH_AUTH",
+                "GITHUB_",
+                "CUDA_",
+                "CI_NODE",
+                "BUILDKITE_",
+                "CIRCLE_",
+                "TEST_SHARD",
+            ]
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
             {
                 command.env_remove(name);
             }

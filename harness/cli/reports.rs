@@ -1,0 +1,102 @@
+//! `fabrun merge` and `fabrun report`.
+
+use std::path::PathBuf;
+
+use super::options::OutputOptions;
+use super::run::exit_status;
+use super::status;
+use crate::input::InputError;
+use crate::model::result::RunReport;
+use crate::report::files::{Format, ReportFiles};
+use crate::report::policy::Policy;
+use crate::report::terminal::{Terminal, warn};
+use crate::report::{Reporter, merge};
+use crate::stored::results;
+
+#[derive(Debug, clap::Args)]
+pub struct Merge {
+    /// JSON reports, or the directories of runs
+    #[arg(required = true, value_name = "RESULTS")]
+    parts: Vec<PathBuf>,
+    /// What should have run, from `fabrun plan --json`. Results from nextest cannot say that themselves
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Render {
+    /// A JSON report, or the directory of a run
+    results: PathBuf,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl Merge {
+    pub fn run(&self) -> Result<u8, InputError> {
+        let mut parts = Vec::new();
+        for path in self.parts.iter().map(|path| results::find(path)).collect::<Result<Vec<_>, _>>()?.concat() {
+            parts.push((path.display().to_string(), results::read_file(&path)?));
+        }
+        let plan = self.plan.as_deref().map(results::read).transpose()?;
+        let mut merged = merge::merge(parts, plan.map(|plan| plan.cases.into_iter().map(|case| case.id).collect()));
+        if merged.plan.is_none() {
+            warn("these results do not say what should have run, so a missing case goes unnoticed; pass --plan");
+        }
+        self.output.publish(&mut merged)?;
+        Ok(exit_status(&merged))
+    }
+}
+
+impl Render {
+    /// The run has had its own exit status, so only what this command adds counts.
+    pub fn run(&self) -> Result<u8, InputError> {
+        let mut report = results::read(&self.results)?;
+        let troubles =
+            |report: &RunReport| (report.cases.iter().filter(|case| case.is_bad()).count(), report.errors.len());
+        let before = troubles(&report);
+        self.output.publish(&mut report)?;
+        Ok(if troubles(&report) == before { status::OK } else { exit_status(&report) })
+    }
+}
+
+impl OutputOptions {
+    pub fn wanted(&self) -> Vec<(Format, PathBuf)> {
+        let junit = Format::Junit { with_output: !self.junit_without_output };
+        let wanted = [
+            (Format::Json, &self.json),
+            (junit, &self.junit_xml),
+            (Format::Html, &self.html),
+            (Format::Markdown, &self.markdown),
+        ];
+        wanted.into_iter().filter_map(|(format, path)| Some((format, path.clone()?))).collect()
+    }
+
+    pub fn policy(&self) -> Result<Policy, InputError> {
+        if self.fail_on_new_skips && self.compare.is_none() {
+            return Err(InputError::new("--fail-on-new-skips needs --compare"));
+        }
+        let earlier = self.compare.as_deref().map(results::read).transpose()?;
+        let earlier =
+            earlier.map(|report| report.cases.into_iter().filter_map(|case| Some((case.id, case.outcome?))).collect());
+        Ok(Policy { must_run: self.must_run.clone(), earlier, fail_on_new_skips: self.fail_on_new_skips })
+    }
+
+    fn publish(&self, report: &mut RunReport) -> Result<(), InputError> {
+        let policy = self.policy()?;
+        report.cases.iter_mut().for_each(|case| policy.apply(case));
+        report.comparison = policy.compare(&report.cases).or(report.comparison.take());
+        if policy.must_run.is_some() && !report.cases.iter().any(|case| policy.demands(&case.marks)) {
+            report.errors.push("--must-run matches no case".to_owned());
+        }
+        let unwritten = ReportFiles::create(self.wanted())?.write(report);
+        report.errors.extend(unwritten);
+        if self.wanted().iter().any(|(_, path)| path.as_os_str() == "-") {
+            report.errors.iter().for_each(|error| warn(error));
+        } else {
+            Terminal::new(0, None, Default::default(), None).finish(report);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+// The charts. Text is only ever set as text, never as markup.
+
+const COLOURS = ["#2f7ed8", "#e8710a", "#1e9e5a", "#d6336c", "#8457d6", "#0fa3b1", "#a87b00", "#7a8591"];
+const MAX_LINES = 16;
+const MAX_HEAT_HOSTS = 128;
+
+/** @type {(tag: string, className: string, ...children: (Node | string)[]) => HTMLElement} */
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** @type {(tag: string, attributes: Record<string, string | number>, ...children: (Node | string)[]) => Element} */
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS(document.getElementById("blank")?.namespaceURI ?? null, tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, String(value));
+  made.append(...children);
+  return made;
+}
+
+/** @type {(value: number) => string} */
+function rounded(value) {
+  return String(Number(value.toPrecision(3)));
+}
+
+/** @type {(bytes: number) => string} */
+function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return rounded(bytes / 1024 ** power) + ["", "K", "M", "G"][power];
+}
+
+/**
+ * Where on an axis a value goes, from 0 to 1, and the values to mark.
+ * @type {(values: number[], base?: number) => {place: (value: number) => number, ticks: number[]}}
+ */
+function scale(values, base) {
+  const measure = (/** @type {number} */ value) => (base ? Math.log(value) / Math.log(base) : value);
+  const least = base ? Math.floor(measure(values.reduce((a, b) => Math.min(a, b))) + 1e-9) : 0;
+  const most = Math.max(least + 1, Math.ceil(measure(values.reduce((a, b) => Math.max(a, b))) - 1e-9));
+  const step = base || most > 1 ? Math.ceil((most - least) / 8) : 0.25;
+  const steps = Array.from({ length: Math.floor((most - least) / step) + 1 }, (_, count) => least + count * step);
+  return {
+    place: (value) => (measure(value) - least) / (most - least),
+    ticks: steps.map((tick) => (base ? base ** tick : tick)),
+  };
+}
+
+/** @type {(all: Line[], across: Axis, up: Axis) => Node | string} */
+function lineChart(all, across, up) {
+  const fits = (/** @type {[number, number]} */ [x, y]) => (!across.base || x > 0) && (!up.base || y > 0);
+  const fitting = all.map((line) => ({ ...line, points: line.points.filter(fits).sort((a, b) => a[0] - b[0]) }));
+  const lines = fitting.filter((line) => line.points.length > 0).slice(0, MAX_LINES);
+  if (lines.length === 0) return "";
+  const [xs, ys] = [across, up].map((axis, side) =>
+    scale(lines.flatMap((line) => line.points.map((point) => point[side])), axis.base),
+  );
+  const left = (/** @type {number} */ x) => 50 + 400 * xs.place(x);
+  const top = (/** @type {number} */ y) => 190 - 180 * ys.place(y);
+  const chart = shape("svg", { viewBox: "0 0 470 226", role: "img", "aria-label": `${up.name} against ${across.name}` });
+  for (const y of ys.ticks) {
+    chart.append(shape("line", { x1: 50, x2: 450, y1: top(y), y2: top(y) }));
+    chart.append(shape("text", { x: 44, y: top(y) + 4, "text-anchor": "end" }, up.label(y)));
+  }
+  for (const x of xs.ticks) chart.append(shape("text", { x: left(x), y: 206, "text-anchor": "middle" }, across.label(x)));
+  chart.append(shape("text", { x: 250, y: 222, "text-anchor": "middle" }, across.name));
+
+  const legend = element("div", "legend");
+  lines.forEach(({ name, points }, number) => {
+    const [colour, isDashed] = [COLOURS[number % COLOURS.length], number >= COLOURS.length];
+    const path = points.map(([x, y]) => `${left(x)},${top(y)}`).join(" ");
+    const dashes = isDashed ? "5 3" : "none";
+    chart.append(shape("polyline", { points: path, fill: "none", stroke: colour, "stroke-width": 1.6, "stroke-dasharray": dashes }));
+    for (const [x, y] of points.length <= 64 ? points : []) {
+      const tip = shape("title", {}, `${name}: ${rounded(y)} at ${across.label(x)}`);
+      chart.append(shape("circle", { cx: left(x), cy: top(y), r: 2.6, fill: colour }, tip));
+    }
+    const key = element("span", "", isDashed ? "┅ " : "━ ");
+    key.style.color = colour;
+    legend.append(name && element("span", "", key, name));
+  });
+  if (all.length > MAX_LINES) legend.append(element("span", "dim", `${all.length - MAX_LINES} more are not drawn`));
+  return element("figure", "", element("figcaption", "", up.name), chart, legend);
+}
+
+/** @type {(groups: Group[]) => (Node | string)[]} */
+function benchmarkCharts(groups) {
+  const lines = (/** @type {(group: Group) => number} */ figure) => {
+    /** @type {Map<string, [number, number][]>} */
+    const byName = new Map();
+    for (const group of groups) {
+      const name = [...Object.values(group.variant), group.placement ?? ""].join(" ").trim();
+      byName.set(name, [...(byName.get(name) ?? []), [group.size_bytes, figure(group)]]);
+    }
+    return [...byName].map(([name, points]) => ({ name, points }));
+  };
+  const sizes = { name: "message size in bytes", base: 2, label: size };
+  return [
+    lineChart(lines((group) => group.median_time_us), sizes, { name: "Latency (µs)", base: 10, label: rounded }),
+    lineChart(lines((group) => group.median_busbw_gbs ?? 0), sizes, { name: "Bandwidth (GB/s)", base: 10, label: rounded }),
+  ];
+}
+
+/** @type {(straggler: Straggler) => (Node | string)[]} */
+function stragglerCharts({ flagged, ranks, history }) {
+  const concern = (/** @type {Straggler["ranks"][0]} */ it) => (it.relative ?? 1) - Number(flagged.includes(it.rank));
+  const worstFirst = [...ranks].sort((a, b) => concern(a) - concern(b));
+  return /** @type {const} */ (["relative", "individual"]).map((score) => {
+    const lines = worstFirst.map(({ rank }) => ({
+      name: `rank ${rank}${flagged.includes(rank) ? " (flagged)" : ""}`,
+      points: history.flatMap((moment, window) => {
+        const value = moment[score][rank];
+        return typeof value === "number" ? [/** @type {[number, number]} */ ([window + 1, value])] : [];
+      }),
+    }));
+    return lineChart(lines, { name: "window", label: rounded }, { name: `Score over time: ${score}`, label: rounded });
+  });
+}
+
+/** @type {(sweep: Sweep) => Node} */
+function heatMap({ hosts, matrix, size_bytes }) {
+  const shown = hosts.slice(0, MAX_HEAT_HOSTS);
+  const fastest = matrix.flat().reduce((/** @type {number} */ best, time) => Math.min(best, time ?? best), Infinity);
+  const row = (/** @type {string} */ host, /** @type {number} */ from) => {
+    const cells = shown.map((other, to) => {
+      const time = matrix[from]?.[to] ?? null;
+      const cell = element("td", "", time === null ? "–" : rounded(time));
+      cell.title = `${host} – ${other}`;
+      const heat = time === null ? 0 : 0.08 + 0.72 * Math.min(1, Math.log2(time / fastest) / 2);
+      cell.style.background = `rgba(225, 70, 40, ${heat})`;
+      return cell;
+    });
+    return element("tr", "", element("th", "", host), ...cells);
+  };
+  const heading = element("tr", "", ...["", ...shown].map((host) => element("th", "", host)));
+  const title = element("h3", "", `Time for ${size(size_bytes)} bytes (µs); full colour is four times the fastest`);
+  return element("div", "heat", title, element("table", "", heading, ...shown.map(row)));
+}

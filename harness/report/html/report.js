@@ -1,0 +1,145 @@
+// The list of cases. The filters live in the address's fragment, so that a view can be passed on.
+
+const PAGE = 200;
+const MAX_PROCESSES = 16;
+
+/** @type {(id: string) => HTMLElement} */
+function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/** @type {Report} */
+const report = JSON.parse(byId("data").textContent ?? "");
+const view = new URLSearchParams(location.hash.slice(1));
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+const order = /** @type {HTMLSelectElement} */ (byId("order"));
+/** @type {Map<Case, string>} */
+const searchTexts = new Map();
+/** @type {Case[]} */
+let matching = [];
+
+/** @type {(item: Case) => string} */
+function outcomeOf(item) {
+  return item.outcome ?? "not_run";
+}
+
+/** @type {(outcome: string) => string} */
+function tone(outcome) {
+  return ["failed", "error", "xpassed"].includes(outcome) ? "bad" : outcome === "passed" ? "good" : "other";
+}
+
+/** @type {(item: Case) => string} */
+function searchText(item) {
+  const known = searchTexts.get(item);
+  if (known !== undefined) return known;
+  const processes = item.processes.flatMap((process) => [process.host, process.output ?? ""]);
+  const text = [item.id, item.reason, ...item.marks, ...item.commands, ...processes].join("\n").toLowerCase();
+  searchTexts.set(item, text);
+  return text;
+}
+
+/** @type {(process: Process, command: string) => Node} */
+function processView(process, command) {
+  const device = process.device ? `, ${process.device.kind} ${process.device.index}` : "";
+  const title = `${process.role} ${process.rank ?? ""} on ${process.host}${device} `;
+  const texts = [process.output, process.hang].map((text) => (text ? element("pre", "", text) : ""));
+  const log = process.log ? element("div", "dim", `full log: ${process.log}`) : "";
+  const heading = element("h3", "", title, element("span", "dim", process.status ?? ""));
+  return element("section", "", heading, element("pre", "command", `$ ${command}`), ...texts, log);
+}
+
+/** @type {(item: Case) => Node} */
+function detailsView(item) {
+  const earlier = (item.earlier_attempts ?? []).map((it) => `an earlier attempt: ${it.outcome}: ${it.reason}`);
+  const charts = [...(item.groups ? benchmarkCharts(item.groups) : []), ...(item.straggler ? stragglerCharts(item.straggler) : [])];
+  const processes = item.processes.map((process, position) => () => processView(process, item.commands[position]));
+  const rest = element("details", "", element("summary", "", `${processes.length - MAX_PROCESSES} more processes`));
+  rest.addEventListener("toggle", () => rest.append(...processes.slice(MAX_PROCESSES).map((make) => make())), { once: true });
+  return element(
+    "div",
+    "",
+    element("div", "dim", `marks: ${item.marks.join(", ") || "none"}`),
+    ...[...(item.warnings ?? []), ...earlier].map((note) => element("div", "other", note)),
+    element("div", "charts", ...charts),
+    item.sweep ? heatMap(item.sweep) : item.measurements && element("pre", "", item.measurements),
+    ...processes.slice(0, MAX_PROCESSES).map((make) => make()),
+    processes.length > MAX_PROCESSES ? rest : "",
+  );
+}
+
+/** @type {(item: Case) => Node} */
+function caseView(item) {
+  const outcome = element("span", `outcome ${item.is_bad ? "bad" : tone(outcomeOf(item))}`, outcomeOf(item));
+  const name = element("span", "", `${item.id} `, element("span", "dim", item.reason));
+  const time = element("span", "time dim", item.duration_s ? `${item.duration_s.toFixed(2)} s` : "");
+  const row = element("details", "case", element("summary", "", outcome, name, time));
+  if (matching.length === 1 || view.getAll("open").includes(item.id)) {
+    row.append(detailsView(item));
+    row.setAttribute("open", "");
+  } else {
+    row.addEventListener("toggle", () => row.append(detailsView(item)), { once: true });
+  }
+  return row;
+}
+
+/** @type {() => void} */
+function showMore() {
+  const list = byId("cases");
+  list.append(...matching.slice(list.childElementCount, list.childElementCount + PAGE).map(caseView));
+  byId("count").textContent = `${list.childElementCount} of ${matching.length} matching cases`;
+  byId("more").hidden = list.childElementCount === matching.length;
+}
+
+/** @type {() => void} */
+function refresh() {
+  const words = (view.get("search") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const wanted = view.get("outcome") ?? "";
+  matching = report.cases.filter(
+    (item) => (!wanted || outcomeOf(item) === wanted) && words.every((word) => searchText(item).includes(word)),
+  );
+  const gravity = (/** @type {Case} */ item) => (item.is_bad ? 0 : ["passed", "skipped"].indexOf(outcomeOf(item)) + 2);
+  matching.sort((a, b) => {
+    if (view.get("order") === "slowest") return (b.duration_s ?? 0) - (a.duration_s ?? 0);
+    return view.get("order") === "id" ? Number(a.id > b.id) - Number(a.id < b.id) : gravity(a) - gravity(b);
+  });
+  for (const button of byId("outcomes").querySelectorAll("button")) {
+    button.setAttribute("aria-pressed", String(button.value === wanted));
+  }
+  byId("cases").replaceChildren();
+  showMore();
+}
+
+/** @type {(name: string, value: string) => void} */
+function choose(name, value) {
+  view.set(name, value);
+  history.replaceState(null, "", `#${view}`);
+  refresh();
+}
+
+/** @type {() => void} */
+function showTotals() {
+  document.title = `fabrun: ${report.headline}`;
+  byId("headline").append(element("span", tone(report.headline), report.headline));
+  byId("when").textContent = [report.started, report.duration_s && `${report.duration_s.toFixed(1)} s`].filter(Boolean).join(", ");
+  const counts = new Map([["", report.cases.length]]);
+  for (const outcome of report.cases.map(outcomeOf)) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
+  for (const [outcome, count] of [...counts].sort()) {
+    const button = element("button", outcome && tone(outcome), `${count} ${outcome || "cases"}`);
+    button.setAttribute("value", outcome);
+    button.addEventListener("click", () => choose("outcome", outcome));
+    byId("outcomes").append(button);
+  }
+  const notes = byId("notes");
+  notes.hidden = report.notes.length === 0;
+  notes.toggleAttribute("open", report.notes.some((note) => note.startsWith("error")));
+  notes.children[0].textContent = `Errors, warnings and changes: ${report.notes.length}`;
+  notes.children[1].textContent = report.notes.join("\n");
+}
+
+search.value = view.get("search") ?? "";
+order.value = view.get("order") ?? "";
+search.addEventListener("input", () => choose("search", search.value));
+order.addEventListener("change", () => choose("order", order.value));
+byId("more").addEventListener("click", showMore);
+showTotals();
+refresh();

@@ -1,0 +1,45 @@
+//! A summary in Markdown, as for GitHub's job page, which takes at most 1 MiB.
+
+use std::fmt::Write;
+
+use super::failure::{describe_process, measurements};
+use super::inert;
+use super::terminal::closing_notes;
+use crate::model::result::{CaseResult, RunReport};
+
+const MAX_FAILURES: usize = 40;
+const MAX_NOTES: usize = 100;
+
+/// Character references mean the same in Markdown and in HTML, and neither reads anything into them.
+fn escaped(text: &str, most_chars: usize) -> String {
+    let escape = |c: char| match c {
+        '<' => "&lt;".to_owned(),
+        '>' => "&gt;".to_owned(),
+        '&' | '`' | '[' | ']' | '*' | '|' | '\\' | '~' | '$' | '@' | '\n' => format!("&#{};", u32::from(c)),
+        _ => c.to_string(),
+    };
+    inert(text).chars().take(most_chars).map(escape).collect()
+}
+
+pub fn render(run: &RunReport) -> String {
+    let failures: Vec<&CaseResult> = run.cases.iter().filter(|case| case.is_bad()).collect();
+    let mut text = format!("## fabrun: {}\n\n| Outcome | Cases |\n|---|---:|\n", run.headline());
+    for (outcome, count) in run.counts() {
+        let _ = writeln!(text, "| `{}` | {count} |", outcome.name());
+    }
+    text.push('\n');
+    let notes = closing_notes(run);
+    for note in notes.iter().take(MAX_NOTES) {
+        let _ = writeln!(text, "<p><code>{}</code></p>\n", escaped(note, 400));
+    }
+    for case in failures.iter().take(MAX_FAILURES) {
+        let processes: String = case.processes.iter().take(4).map(describe_process).collect();
+        let details = escaped(&format!("{}\n{}{processes}", case.reason, measurements(case)), 3000);
+        let summary = format!("{}: <code>{}</code>", case.outcome().name(), escaped(&case.id, 300));
+        let _ = writeln!(text, "<details><summary>{summary}</summary><pre>{details}</pre></details>\n");
+    }
+    if failures.len() > MAX_FAILURES || notes.len() > MAX_NOTES {
+        text += "The other reports have the rest.\n";
+    }
+    text
+}

@@ -1,0 +1,35 @@
+//! The ids that failed when they last ran in this directory, one a line.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use crate::model::result::{CaseResult, Outcome};
+
+const NAME: &str = "last-failed";
+
+pub fn read(directory: &Path) -> BTreeSet<String> {
+    std::fs::read_to_string(directory.join(NAME)).unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+/// Cases that did not run keep their entries, so that shards and filtered runs add up.
+pub fn update(directory: &Path, cases: &[CaseResult]) -> io::Result<()> {
+    if !directory.join(NAME).exists() && !cases.iter().any(CaseResult::is_bad) {
+        return Ok(());
+    }
+    std::fs::create_dir_all(directory)?;
+    let (mut file, mut text) =
+        (File::options().read(true).append(true).create(true).open(directory.join(NAME))?, String::new());
+    file.lock().and_then(|()| file.read_to_string(&mut text))?;
+    let mut ids: BTreeSet<&str> = text.lines().collect();
+    for case in cases.iter().filter(|case| case.outcome() != Outcome::NotRun) {
+        if case.is_bad() {
+            ids.insert(&case.id)
+        } else {
+            ids.remove(case.id.as_str())
+        };
+    }
+    file.set_len(0)
+        .and_then(|()| file.write_all(ids.into_iter().map(|id| format!("{id}\n")).collect::<String>().as_bytes()))
+}

@@ -1,0 +1,92 @@
+//! Reports in the programs that read them.
+
+use serde_json::json;
+
+use crate::support::{Sandbox, succeed};
+
+crate::trials! {
+    ["chromium"] => hostile_output_stays_text_in_a_browser, ten_thousand_cases_are_searched_and_paged, measurements_are_drawn;
+    ["junitparser"] => hostile_output_stays_text_in_junit;
+    ["cmark-gfm"] => hostile_output_stays_text_in_markdown;
+}
+
+const MARKUP: &str = "</script></pre><img src=x onerror=document.title=1> ]]> ``` [a](b) **c**";
+
+fn hostile() -> Sandbox {
+    let sandbox = Sandbox::with_test("params: {p: '<b>|`x`'}, command: [sh, -c, 'cat output; exit 1']");
+    sandbox.write("output", [MARKUP.as_bytes(), b"\n\n# d\x1b[31m\x00\xff\xef\xbf\xbf\n"].concat());
+    sandbox.run("--html r.html --junit-xml r.xml --markdown r.md").exits(1);
+    sandbox
+}
+
+/// What is inside `<body>` after the page's script and then `script` have run, less the scripts.
+fn browse(sandbox: &Sandbox, fragment: &str, script: &str) -> String {
+    sandbox.write("page.html", sandbox.read("r.html").replace("</body>", &format!("<script>{script}</script></body>")));
+    let mut chromium = sandbox.tool("chromium");
+    chromium.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--user-data-dir=profile",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]);
+    let page =
+        succeed(chromium.arg("--dump-dom").arg(format!("file://{}#{fragment}", sandbox.path("page.html").display())));
+    page[page.find("<body").unwrap()..page.find("<script id=").unwrap()].to_owned()
+}
+
+fn hostile_output_stays_text_in_a_browser() {
+    let page = browse(
+        &hostile(),
+        "",
+        r#"byId("when").textContent = `${performance.getEntriesByType("resource").length} requests`"#,
+    );
+    assert!(
+        page.contains("&lt;img src=x") && page.contains(r"\u{1b}[31m\u{0}") && page.contains(">0 requests<"),
+        "{page}"
+    );
+    assert!(!page.contains("<img") && !page.contains("<b>"));
+}
+
+fn hostile_output_stays_text_in_junit() {
+    let sandbox = hostile();
+    succeed(sandbox.tool("junitparser").args(["merge", "r.xml", "again.xml"]));
+    let again = sandbox.read("again.xml");
+    assert!(again.contains(r#"failures="1""#) && again.contains("&lt;img src=x") && !again.contains("<img"), "{again}");
+}
+
+fn hostile_output_stays_text_in_markdown() {
+    let page = succeed(hostile().tool("cmark-gfm").args(["--unsafe", "-e", "table", "r.md"]));
+    assert!(page.contains("<table>") && page.contains("&lt;img src=x"), "{page}");
+    assert!(["<img", "<b>", "<a ", "<strong", "<h1", "\x1b"].iter().all(|markup| !page.contains(markup)), "{page}");
+}
+
+fn render(cases: serde_json::Value) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("r.json", json!({"version": 1, "cases": cases}).to_string());
+    sandbox.fabrun("report r.json --html r.html").exits(0);
+    sandbox
+}
+
+fn ten_thousand_cases_are_searched_and_paged() {
+    let case = |number| json!({"id": format!("s::t[{number}]"), "outcome": if number % 1000 == 7 { "failed" } else { "passed" }});
+    let sandbox = render((0..10_000).map(case).collect());
+    let page = browse(&sandbox, "", r#"byId("more").click()"#);
+    assert!(page.contains("9990 passed") && page.contains("400 of 10000 matching"));
+    let typing = r#"search.value = "T[30"; search.dispatchEvent(new Event("input")); document.querySelector("[value=failed]").click()"#;
+    let page = browse(&sandbox, "", typing);
+    assert!(page.contains("s::t[3007]") && page.contains("1 of 1 matching"), "{page}");
+}
+
+fn measurements_are_drawn() {
+    let group = |size: u32| json!({"size_bytes": size, "median_time_us": size, "median_busbw_gbs": 0.5});
+    let moment = json!({"relative": [1.0, 0.5], "individual": [1.0, null]});
+    let sandbox = render(json!([
+        {"id": "b", "groups": [group(0), group(8), group(64)]},
+        {"id": "s", "straggler": {"flagged": [1], "ranks": [{"rank": 0}, {"rank": 1}], "history": [moment, moment]}},
+        {"id": "w", "sweep": {"hosts": ["a", "b"], "matrix": [[null, 7], [7, null]]}},
+    ]));
+    let page = browse(&sandbox, "open=b&open=s&open=w", "");
+    assert_eq!((page.matches("<polyline").count(), page.matches("<td").count()), (2 + 3, 4), "{page}");
+    assert!(page.contains("rank 1 (flagged)") && !page.contains("NaN"));
+}
