@@ -1,14 +1,14 @@
-//! Finds programs and builds their commands.
+//! Finds programs and resolves their commands.
 
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use nix::unistd::{AccessFlags, access};
 use serde_bytes::ByteBuf;
 
+use super::invocation::{Invocation, entry, name_of};
 use super::protocol::Program;
 
 /// As a first argument, it makes any executable that embeds fabrun act as `fabrun`.
@@ -16,31 +16,22 @@ pub const AS_FABRUN: &str = "--as-fabrun";
 /// The program name that always means the agent's own executable.
 pub const OWN_NAME: &str = "fabrun";
 
-/// The environment that programs start from.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Environment(Vec<(OsString, OsString)>);
+/// The environment that programs start from, as `NAME=value` entries.
+pub struct Environment(Vec<CString>);
 
 impl Environment {
     pub fn inherited() -> Self {
-        Self(std::env::vars_os().collect())
+        Self(std::env::vars_os().filter_map(|(name, value)| entry(name, value)).collect())
     }
 
     pub fn from_entries(entries: &[ByteBuf]) -> Self {
-        let split = |entry: &ByteBuf| {
-            let at = entry.iter().position(|&byte| byte == b'=')?;
-            Some((OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into()))
-        };
-        Self(entries.iter().filter_map(split).collect())
-    }
-
-    /// Adds this process's own variables. The search paths stay, since a launcher's are not a login shell's.
-    pub fn under_inherited(mut self) -> Self {
-        let is_kept = |name: &OsString| {
-            (name == "PATH" || name == "LD_LIBRARY_PATH") && self.0.iter().any(|(own, _)| own == name)
-        };
-        let added: Vec<_> = std::env::vars_os().filter(|(name, _)| !is_kept(name)).collect();
-        self.0.extend(added);
-        self
+        Self(
+            entries
+                .iter()
+                .filter(|entry| entry.contains(&b'='))
+                .filter_map(|entry| CString::new(entry.to_vec()).ok())
+                .collect(),
+        )
     }
 
     pub fn find(&self, program: &Program) -> Option<PathBuf> {
@@ -54,7 +45,8 @@ impl Environment {
             vec![cwd.join(name)]
         } else {
             let own = program.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| OsStr::new(value));
-            let inherited = self.0.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
+            let inherited =
+                self.0.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH=")).map(OsStr::from_bytes);
             let path = std::env::split_paths(own.or(inherited).unwrap_or(OsStr::new("/usr/bin:/bin")));
             program.binpath.iter().map(PathBuf::from).chain(path).map(|directory| directory.join(name)).collect()
         };
@@ -62,14 +54,24 @@ impl Environment {
         std::path::absolute(found).ok()
     }
 
-    pub fn command(&self, program: &Program) -> Result<Command, String> {
+    pub fn resolve(&self, program: &Program) -> Result<Invocation, String> {
         let (name, arguments) = program.argv.split_first().ok_or("the command is empty")?;
-        let mut command = Command::new(self.find(program).ok_or_else(|| format!("`{name}` is not installed"))?);
-        command.arg0(name).args((name == OWN_NAME).then_some(AS_FABRUN)).args(arguments);
-        command.env_clear().envs(self.0.iter().cloned()).envs(program.env.iter().cloned());
-        if let Some(cwd) = &program.cwd {
-            command.current_dir(cwd);
-        }
-        Ok(command)
+        let path = self.find(program).ok_or_else(|| format!("`{name}` is not installed"))?;
+        let argv = [name.as_str()]
+            .into_iter()
+            .chain((name == OWN_NAME).then_some(AS_FABRUN))
+            .chain(arguments.iter().map(String::as_str));
+        let own: BTreeMap<&[u8], _> =
+            program.env.iter().map(|(name, value)| (name.as_bytes(), entry(name, value))).collect();
+        let resolved = || {
+            Some(Invocation {
+                path: CString::new(path.as_os_str().as_bytes()).ok()?,
+                argv: argv.map(|word| CString::new(word).ok()).collect::<Option<_>>()?,
+                inherited: self.0.iter().filter(|entry| !own.contains_key(name_of(entry))).cloned().collect(),
+                own: own.values().cloned().collect::<Option<_>>()?,
+                cwd: program.cwd.as_deref().map(CString::new).transpose().ok()?,
+            })
+        };
+        resolved().ok_or_else(|| "a command or variable cannot hold a NUL".to_owned())
     }
 }

@@ -1,18 +1,16 @@
 //! Keepers that a launcher starts. `fabrun rank` calls its host's agent on a Unix socket, is handed a
 //! program and the pipes for its output, and then keeps it like any other keeper.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sendmsg, sockopt};
+use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, geteuid};
 
-use super::command::Environment;
-use super::keeper;
-use super::process::Process;
-use super::protocol::{Frames, Id, ProcessEvent, Program, write_frame};
+use super::keeper::Keeper;
+use super::protocol::Program;
 use crate::model::exit::Exit;
 
 /// The name at which a rank of one launch is expected.
@@ -54,50 +52,22 @@ impl Expected {
         self.guest.is_some()
     }
 
-    pub fn admit(self, id: Id, environment: &Environment) -> io::Result<Process> {
-        let (pid, mut stream) = self.guest.ok_or_else(|| io::Error::other("its keeper has not come"))?;
-        let mut process = Process::new(id, stream.try_clone()?, &self.program, |output| {
-            let pipes = output.each_ref().map(AsRawFd::as_raw_fd);
-            let rights = [ControlMessage::ScmRights(&pipes)];
-            sendmsg::<()>(stream.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
-            write_frame(&mut stream, &(environment, &self.program)).map(|()| pid)
-        })?;
-        process.is_guest = true;
-        Ok(process)
+    pub fn admit(self) -> Option<(Program, (Pid, UnixStream))> {
+        Some((self.program, self.guest?))
     }
 }
 
 /// The keeper's side. It returns the program's exit, for the launcher to act on.
 pub fn attend(name: &str) -> io::Result<Exit> {
-    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?).map_err(|error| {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?).map_err(|error| {
         io::Error::other(format!(
             "no agent expects {name} on this host ({error}); the launcher placed the rank elsewhere"
         ))
     })?;
     trusted_peer(&stream)?;
-    let output = receive_pipes(&stream)?;
-    // Exactly one frame is read, since what follows is for the keeper.
-    let (mut length, mut body, mut frames) = ([0; 4], Vec::new(), Frames::default());
-    stream.read_exact(&mut length)?;
-    (&stream).take(u32::from_le_bytes(length).into()).read_to_end(&mut body)?;
-    frames.push(&[&length[..], &body].concat());
-    let (environment, program): (Environment, Program) = frames.pop()?.ok_or(io::ErrorKind::UnexpectedEof)?;
-    match environment.under_inherited().command(&program) {
-        Ok(command) => {
-            keeper::keep(command, stream, output).ok_or_else(|| io::Error::other("the rank was not kept to its end"))
-        }
-        Err(why) => write_frame(&mut stream, &ProcessEvent::Broken(why.clone())).and(Err(io::Error::other(why))),
-    }
-}
-
-fn receive_pipes(stream: &UnixStream) -> io::Result<[OwnedFd; 2]> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 2]));
-    let mut buffers = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let Some(ControlMessageOwned::ScmRights(fds)) = message.cmsgs()?.next() else {
-        return Err(io::Error::other("the start was called off"));
-    };
-    // SAFETY: the kernel has just made these descriptors, and nothing else knows them.
-    let pipes: Vec<OwnedFd> = fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
-    pipes.try_into().map_err(|_| io::Error::other("the agent sent the wrong number of pipes"))
+    let mut keeper = Keeper::new(stream)?;
+    let (mut invocation, output) =
+        keeper.next_command()?.ok_or_else(|| io::Error::other("it was ended before it started"))?;
+    invocation.inherit_again();
+    keeper.keep(&invocation, output).ok_or_else(|| io::Error::other("the rank was not kept to its end"))
 }

@@ -1,41 +1,43 @@
-//! The keeper: a small parent for one command, which owns all of the command's descendants.
+//! The keeper: a small parent for one command at a time, which owns all of that command's descendants.
 //!
 //! It is a subreaper, so a grandchild that leaves the session still comes back to it, and it ends
 //! them all when its socket to the agent closes, so that killing the agent leaks nothing.
 
 use std::collections::HashSet;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, SigSet, Signal, killpg, signal};
+use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{ForkResult, Pid, getpgid, getpid, getppid, setsid};
+use nix::unistd::{ForkResult, Pid, getpgid, getpid, setsid};
 
-use super::protocol::{Frames, ProcessEvent, Request, write_frame};
+use super::invocation::Invocation;
+use super::orders::{Order, Orders};
+use super::protocol::{ProcessEvent, write_frame};
 use super::tree;
 use crate::model::exit::Exit;
 use crate::sys;
 
 pub const ENDING_SIGNALS: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
+/// Between TERM and KILL when the runner has gone, or someone else ends the keeper.
+pub const ORPHAN_GRACE: Duration = Duration::from_millis(500);
 
-/// Forks a keeper for the command. The caller must have only one thread.
-pub fn fork(command: Command, control: UnixStream, output: [OwnedFd; 2]) -> io::Result<Pid> {
+/// Forks a keeper, and returns it with the socket for its orders. The caller must have only one thread.
+pub fn fork() -> io::Result<(Pid, UnixStream)> {
+    let (agents_end, control) = UnixStream::pair()?;
     // SAFETY: the agent has one thread, so no lock is held by a thread that the child lacks.
     if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
-        return Ok(child);
+        return Ok((child, agents_end));
     }
     let _ = setsid();
     let _ = prctl::set_name(c"fab-keeper");
-    let kept = [control.as_raw_fd(), output[0].as_raw_fd(), output[1].as_raw_fd()];
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd > 2 && !kept.contains(fd)) {
+    for fd in open.into_iter().filter(|&fd| fd > 2 && fd != control.as_raw_fd()) {
         // SAFETY: the values that own these descriptors are the agent's, and this process ends
         // below without using or dropping them.
         unsafe { libc::close(fd) };
@@ -44,88 +46,110 @@ pub fn fork(command: Command, control: UnixStream, output: [OwnedFd; 2]) -> io::
     if let Ok(null) = std::fs::File::open("/dev/null") {
         let _ = (nix::unistd::dup2_stdin(&null), nix::unistd::dup2_stdout(&null), nix::unistd::dup2_stderr(&null));
     }
-    keep(command, control, output);
+    if let Ok(mut keeper) = Keeper::new(control) {
+        while let Ok(Some((invocation, output))) = keeper.next_command() {
+            keeper.keep(&invocation, output);
+        }
+    }
     // SAFETY: `_exit` is always sound. It skips the destructors of the agent's values.
     unsafe { libc::_exit(0) }
 }
 
-/// Runs the command until none of its descendants is left, and returns how it ended.
-pub fn keep(command: Command, mut control: UnixStream, output: [OwnedFd; 2]) -> Option<Exit> {
-    let mut exit = None;
-    if let Err(error) = watch(command, &mut control, output, &mut exit) {
-        let _ = write_frame(&mut control, &ProcessEvent::Broken(error.to_string()));
+pub struct Keeper {
+    orders: Orders,
+    signals: SignalFd,
+    /// Set once it must take no further command.
+    is_retiring: bool,
+}
+
+impl Keeper {
+    pub fn new(control: UnixStream) -> io::Result<Self> {
+        prctl::set_child_subreaper(true)?;
+        let watched: SigSet = ENDING_SIGNALS.into_iter().chain([Signal::SIGCHLD]).collect();
+        watched.thread_block()?;
+        let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        Ok(Self { orders: Orders::new(control), signals, is_retiring: false })
     }
-    tree::kill_children(|_| false);
-    let _ = write_frame(&mut control, &ProcessEvent::Gone);
-    exit
-}
 
-fn spawn(mut command: Command, [stdout, stderr]: [OwnedFd; 2]) -> io::Result<Pid> {
-    let agent = getppid().as_raw();
-    let prepare = move || {
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
-        // SAFETY: a plain system call. It lets the agent's debugger attach where Yama forbids that.
-        unsafe { libc::prctl(libc::PR_SET_PTRACER, agent as libc::c_ulong, 0, 0, 0) };
-        for ending in ENDING_SIGNALS {
-            // SAFETY: restoring the default disposition installs no handler.
-            unsafe { signal(ending, SigHandler::SigDfl) }?;
+    /// Waits for an order or a signal, and says whether it was told to end by one.
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
+        let ready = sys::poll(
+            &[(self.orders.control.as_fd(), PollFlags::POLLIN), (self.signals.as_fd(), PollFlags::POLLIN)],
+            timeout,
+        )?;
+        let mut is_dismissed = false;
+        while ready[1]
+            && let Some(info) = self.signals.read_signal()?
+        {
+            is_dismissed |= info.ssi_signo != Signal::SIGCHLD as u32;
         }
-        Ok(SigSet::empty().thread_set_mask()?)
-    };
-    // SAFETY: `prepare` makes only async-signal-safe system calls.
-    unsafe { command.pre_exec(prepare) };
-    let spawned = command.process_group(0).stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn();
-    let child = spawned.map_err(|error| {
-        let directory = command.get_current_dir().map(|cwd| format!(" in {}", cwd.display())).unwrap_or_default();
-        io::Error::other(format!("cannot run {}{directory}: {error}", command.get_program().display()))
-    })?;
-    Ok(Pid::from_raw(child.id() as i32))
-}
-
-fn watch(command: Command, control: &mut UnixStream, output: [OwnedFd; 2], exit: &mut Option<Exit>) -> io::Result<()> {
-    prctl::set_child_subreaper(true)?;
-    let watched: SigSet = ENDING_SIGNALS.into_iter().chain([Signal::SIGCHLD]).collect();
-    watched.thread_block()?;
-    let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-    let main = spawn(command, output)?;
-    write_frame(control, &ProcessEvent::Started(main.as_raw() as u32))?;
-
-    let (mut frames, mut kill_at, mut asked) = (Frames::default(), None::<Instant>, HashSet::new());
-    loop {
-        let timeout = kill_at.map(|at| at.saturating_duration_since(Instant::now()).max(Duration::from_millis(2)));
-        let ready = sys::poll(&[(control.as_fd(), PollFlags::POLLIN), (signals.as_fd(), PollFlags::POLLIN)], timeout)?;
-        while let Some(info) = signals.read_signal()? {
-            if info.ssi_signo != Signal::SIGCHLD as u32 {
-                write_frame(control, &ProcessEvent::Dismissed)?;
-                kill_at = Some(kill_at.unwrap_or(Instant::now() + Duration::from_millis(500)));
-            }
-        }
+        self.is_retiring |= is_dismissed;
         if ready[0] {
-            let mut buffer = [0; 256];
-            match control.read(&mut buffer) {
-                Ok(0) | Err(_) => return Ok(()),
-                Ok(length) => frames.push(&buffer[..length]),
+            self.orders.receive()?;
+        }
+        Ok(is_dismissed)
+    }
+
+    /// The next command with the pipes for its output. Late orders about the last one are dropped.
+    pub fn next_command(&mut self) -> io::Result<Option<(Invocation, [OwnedFd; 2])>> {
+        while !self.is_retiring {
+            match self.orders.pop()? {
+                Some(Order::Start(invocation)) => return Ok(Some((invocation, self.orders.pipes()?))),
+                Some(_) => {}
+                None => drop(self.wait(None)?),
             }
         }
-        while let Some(request) = frames.pop()? {
-            match request {
-                Request::Stop(_, grace) => kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min(),
-                Request::Signal(_, number) if exit.is_none() => drop(killpg(main, Signal::try_from(number)?)),
-                _ => {}
-            }
+        Ok(None)
+    }
+
+    /// Runs the command until none of its descendants is left, and returns how it ended.
+    pub fn keep(&mut self, invocation: &Invocation, output: [OwnedFd; 2]) -> Option<Exit> {
+        let mut exit = None;
+        if let Err(error) = self.watch(invocation, output, &mut exit) {
+            let _ = self.tell(&ProcessEvent::Broken(error.to_string()));
+            self.is_retiring = true;
+            tree::kill_children(|_| false);
         }
+        // One that retires is gone when its socket closes.
+        if !self.is_retiring {
+            let _ = self.tell(&ProcessEvent::Gone);
+        }
+        exit
+    }
+
+    fn tell(&mut self, event: &ProcessEvent) -> io::Result<()> {
+        write_frame(&mut self.orders.control, event)
+    }
+
+    fn watch(&mut self, invocation: &Invocation, output: [OwnedFd; 2], exit: &mut Option<Exit>) -> io::Result<()> {
+        let main = invocation.spawn(output)?;
+        self.tell(&ProcessEvent::Started(main.as_raw() as u32))?;
+        let (mut kill_at, mut asked) = (None::<Instant>, HashSet::new());
         loop {
-            match sys::reap_any() {
-                Err(_) => return Ok(()),
-                Ok(None) => break,
-                Ok(Some((pid, status))) if pid == main => {
-                    write_frame(control, &ProcessEvent::Exited(*exit.insert(status)))?
+            while let Some(order) = self.orders.pop()? {
+                match order {
+                    Order::Stop(grace) => kill_at = kill_at.into_iter().chain([Instant::now() + grace]).min(),
+                    Order::Signal(number) if exit.is_none() => drop(killpg(main, Signal::try_from(number)?)),
+                    Order::Signal(_) | Order::Start(_) => {}
                 }
-                Ok(Some(_)) => {}
             }
-        }
-        if let Some(kill_at) = kill_at {
-            signal_groups(Instant::now() >= kill_at, &mut asked);
+            if let Some(kill_at) = kill_at {
+                signal_groups(Instant::now() >= kill_at, &mut asked);
+            }
+            if self
+                .wait(kill_at.map(|at| at.saturating_duration_since(Instant::now()).max(Duration::from_millis(2))))?
+            {
+                self.tell(&ProcessEvent::Dismissed)?;
+                kill_at = kill_at.or(Some(Instant::now() + ORPHAN_GRACE));
+            }
+            loop {
+                match sys::reap_any() {
+                    Err(_) => return Ok(()),
+                    Ok(None) => break,
+                    Ok(Some((pid, status))) if pid == main => self.tell(&ProcessEvent::Exited(*exit.insert(status)))?,
+                    Ok(Some(_)) => {}
+                }
+            }
         }
     }
 }

@@ -5,8 +5,10 @@
 
 pub mod command;
 pub mod guest;
+mod invocation;
 mod keeper;
 mod leases;
+mod orders;
 mod process;
 pub mod protocol;
 mod sockets;
@@ -16,25 +18,29 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getpid, setsid};
 
 use crate::sys;
 use command::Environment;
 use guest::Expected;
+use keeper::ORPHAN_GRACE;
 use leases::Leases;
+use orders::Order;
 use process::{CHUNK_BYTES, Outbox, Process};
-use protocol::{Frames, Hello, Id, Message, ProcessEvent, Reply, Request, write_frame};
+use protocol::{Frames, Hello, Id, Message, ProcessEvent, Program, Reply, Request};
 
 /// Output is left in the pipes while this much waits for the runner, which bounds the agent's memory.
 const OUTBOX_LIMIT: usize = 256 << 10;
-/// Between TERM and KILL when the runner has gone.
-const ORPHAN_GRACE: Duration = Duration::from_millis(500);
+/// Keepers are used again, since forking one costs more than a short test does.
+const MAX_IDLE_KEEPERS: usize = 16;
 
 /// Serves one runner.
 pub fn serve() -> io::Result<()> {
@@ -51,6 +57,7 @@ pub fn serve() -> io::Result<()> {
         leases: Leases::open()?,
         processes: BTreeMap::new(),
         expected: BTreeMap::new(),
+        idle_keepers: Vec::new(),
         inherited_children: tree::children(getpid()),
         outbox: Outbox::default(),
         silence_limit: Duration::from_secs(60),
@@ -65,6 +72,7 @@ struct Agent {
     leases: Leases,
     processes: BTreeMap<Id, Process>,
     expected: BTreeMap<Id, Expected>,
+    idle_keepers: Vec<(Pid, UnixStream)>,
     /// Background jobs of the shell that became the agent. They are not ours to end.
     inherited_children: Vec<Pid>,
     outbox: Outbox,
@@ -176,32 +184,25 @@ impl Agent {
                 self.outbox.send(&Message::Pong);
             }
             Request::SetEnvironment(entries) => self.environment = Environment::from_entries(&entries),
-            Request::Spawn(id, program) => {
-                let spawn = |command| {
-                    Process::spawn(id, command, &program).map_err(|error| format!("cannot start it: {error}"))
-                };
-                let spawned = self.environment.command(&program).and_then(spawn);
-                self.admit(id, spawned);
-            }
+            Request::Spawn(id, program) => self.start(id, &program, None),
             Request::Expect(id, name, program) => match Expected::new(&name, program) {
                 Ok(expected) => drop(self.expected.insert(id, expected)),
-                Err(error) => self.admit(id, Err(format!("cannot wait for its launcher: {error}"))),
+                Err(error) => self.refuse(id, format!("cannot wait for its launcher: {error}")),
             },
-            Request::Admit(id) => {
-                if let Some(expected) = self.expected.remove(&id) {
-                    let admitted = expected.admit(id, &self.environment);
-                    self.admit(id, admitted.map_err(|error| format!("cannot start it: {error}")));
-                }
-            }
+            Request::Admit(id) => match self.expected.remove(&id).map(Expected::admit) {
+                Some(Some((program, guest))) => self.start(id, &program, Some(guest)),
+                Some(None) => self.refuse(id, "its keeper has not come".to_owned()),
+                None => {}
+            },
             Request::Stop(id, _) if self.expected.contains_key(&id) => {
                 self.expected.remove(&id);
                 self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
             }
-            Request::Signal(id, _) | Request::Stop(id, _) => {
-                if let Some(process) = self.processes.get_mut(&id) {
-                    // A keeper that has just ended is noticed when its socket is read.
-                    let _ = write_frame(&mut process.control, &request);
-                }
+            Request::Stop(id, grace) => {
+                self.processes.get_mut(&id).into_iter().for_each(|it| it.order(&Order::Stop(grace)))
+            }
+            Request::Signal(id, signal) => {
+                self.processes.get_mut(&id).into_iter().for_each(|it| it.order(&Order::Signal(signal)))
             }
             Request::Find(id, program) => {
                 let found = self.environment.find(&program).map(|path| path.display().to_string());
@@ -212,45 +213,72 @@ impl Agent {
         }
     }
 
-    fn admit(&mut self, id: Id, process: Result<Process, String>) {
-        match process {
-            Ok(process) => drop(self.processes.insert(id, process)),
-            Err(why) => {
-                self.outbox.send(&Message::Process(id, ProcessEvent::Broken(why)));
-                self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
-            }
+    fn start(&mut self, id: Id, program: &Program, guest: Option<(Pid, UnixStream)>) {
+        let is_guest = guest.is_some();
+        let started = self.environment.resolve(program).and_then(|invocation| {
+            let keeper = guest.map_or_else(|| self.free_keeper(), Ok);
+            keeper
+                .and_then(|keeper| Process::start(id, program, invocation, keeper))
+                .map_err(|error| format!("cannot start it: {error}"))
+        });
+        match started {
+            Ok(process) => self.processes.entry(id).or_insert(process).is_guest = is_guest,
+            Err(why) => self.refuse(id, why),
         }
+    }
+
+    fn refuse(&mut self, id: Id, why: String) {
+        self.outbox.send(&Message::Process(id, ProcessEvent::Broken(why)));
+        self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
+    }
+
+    fn free_keeper(&mut self) -> io::Result<(Pid, UnixStream)> {
+        while let Some((pid, control)) = self.idle_keepers.pop() {
+            // An idle keeper says nothing, so this means that someone has ended it.
+            if !sys::readable_within(&control, Duration::ZERO)? {
+                return Ok((pid, control));
+            }
+            let _ = waitpid(pid, None);
+        }
+        keeper::fork()
     }
 
     fn hear_keeper(&mut self, id: Id, buffer: &mut [u8]) {
         let is_over = self.processes.get_mut(&id).is_some_and(|process| !process.hear_keeper(buffer, &mut self.outbox));
-        if is_over && let Some(process) = self.processes.remove(&id) {
-            if !process.is_guest {
-                let _ = nix::sys::wait::waitpid(process.keeper, None);
-            }
-            if !process.cleaned_up {
-                self.kill_strays();
-            }
-            self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
+        let Some(Process { keeper, control, cleaned_up, is_guest, .. }) =
+            is_over.then(|| self.processes.remove(&id)).flatten()
+        else {
+            return;
+        };
+        if cleaned_up && !is_guest && self.idle_keepers.len() < MAX_IDLE_KEEPERS {
+            self.idle_keepers.push((keeper, control));
+        } else if !is_guest {
+            drop(control);
+            let _ = waitpid(keeper, None);
         }
+        if !cleaned_up {
+            self.kill_strays();
+        }
+        self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
     }
 
     /// The descendants of a killed keeper come to the agent, the next subreaper up.
     fn kill_strays(&self) {
-        let is_keeper = |pid| self.processes.values().any(|process| process.keeper == pid);
-        tree::kill_children(|pid| self.inherited_children.contains(&pid) || is_keeper(pid));
+        let busy = self.processes.values().map(|process| process.keeper);
+        let spared: Vec<Pid> =
+            busy.chain(self.idle_keepers.iter().map(|idle| idle.0)).chain(self.inherited_children.clone()).collect();
+        tree::kill_children(|pid| spared.contains(&pid));
     }
 
     /// The leases are let go only afterwards, so that nobody gets a device that is still in use.
     fn end_everything(&mut self) {
-        for (&id, process) in &mut self.processes {
-            let _ = write_frame(&mut process.control, &Request::Stop(id, ORPHAN_GRACE));
-        }
-        let deadline = Instant::now() + ORPHAN_GRACE * 2;
+        self.idle_keepers.clear();
+        self.processes.values_mut().for_each(|process| process.order(&Order::Stop(ORPHAN_GRACE)));
+        let (deadline, mut buffer) = (Instant::now() + ORPHAN_GRACE * 2, vec![0; CHUNK_BYTES]);
         for process in std::mem::take(&mut self.processes).values_mut() {
             let left = || deadline.saturating_duration_since(Instant::now());
             while sys::readable_within(&process.control, left()).unwrap_or(false)
-                && matches!(process.control.read(&mut [0; 256]), Ok(1..))
+                && process.hear_keeper(&mut buffer, &mut Outbox::default())
             {}
         }
         self.kill_strays();

@@ -1,13 +1,12 @@
 //! The agent's end of one kept process.
 
 use std::io::{self, PipeReader, Read};
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::Command;
 
 use nix::unistd::Pid;
 
-use super::keeper;
+use super::invocation::Invocation;
+use super::orders::{self, Order};
 use super::protocol::{Frames, Id, Message, ProcessEvent, Program, Stream, write_frame};
 use super::sockets::Watch;
 use crate::model::exit::Exit;
@@ -45,24 +44,20 @@ impl Outbox {
 }
 
 impl Process {
-    pub fn spawn(id: Id, command: Command, program: &Program) -> io::Result<Self> {
-        let (control, keepers_end) = UnixStream::pair()?;
-        Self::new(id, control, program, |output| keeper::fork(command, keepers_end, output))
-    }
-
-    /// `start` hands the write ends of the output pipes to a keeper.
-    pub fn new(
+    /// Orders a keeper to start it.
+    pub fn start(
         id: Id,
-        control: UnixStream,
         program: &Program,
-        start: impl FnOnce([OwnedFd; 2]) -> io::Result<Pid>,
+        invocation: Invocation,
+        (keeper, control): (Pid, UnixStream),
     ) -> io::Result<Self> {
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
         sys::set_nonblocking(&stdout)?;
         sys::set_nonblocking(&stderr)?;
+        orders::send_start(&control, invocation, [stdout_end.into(), stderr_end.into()])?;
         Ok(Self {
             id,
-            keeper: start([stdout_end.into(), stderr_end.into()])?,
+            keeper,
             control,
             pipes: [Some(stdout), Some(stderr)],
             watch: program.watch.clone().map(Watch::new),
@@ -72,6 +67,11 @@ impl Process {
             cleaned_up: false,
             is_guest: false,
         })
+    }
+
+    pub fn order(&mut self, order: &Order) {
+        // A keeper that has just ended is noticed when its socket is read.
+        let _ = write_frame(&mut self.control, order);
     }
 
     /// Forwards one chunk of output, and returns its length.
@@ -99,7 +99,7 @@ impl Process {
         }
     }
 
-    /// Passes on what the keeper says. Returns false once the keeper has ended.
+    /// Passes on what the keeper says. Returns false once it is done with this process.
     pub fn hear_keeper(&mut self, buffer: &mut [u8], outbox: &mut Outbox) -> bool {
         let length = self.control.read(buffer).unwrap_or(0);
         self.frames.push(&buffer[..length]);
@@ -118,7 +118,8 @@ impl Process {
             }
             outbox.send(&Message::Process(self.id, event));
         }
-        if length == 0 {
+        let is_over = length == 0 || self.cleaned_up;
+        if is_over {
             self.drain(buffer, outbox);
             let last_words = match (self.exited, self.is_guest) {
                 (true, _) => Vec::new(),
@@ -128,7 +129,7 @@ impl Process {
             };
             last_words.into_iter().for_each(|event| outbox.send(&Message::Process(self.id, event)));
         }
-        length > 0
+        !is_over
     }
 
     /// When to look for its socket next.

@@ -15,7 +15,7 @@ use crate::suite::project::Project;
 type Expanded = Vec<(Case, Vec<String>)>;
 
 pub fn check(options: &Options) -> Result<u8, InputError> {
-    let (project, inputs, site) = (options.project(&[])?, options.inputs(None), options.site()?);
+    let (project, inputs, site) = (options.project()?, options.inputs(None), options.site()?);
     let own: Vec<&Exclusion> = project.exclusions.iter().map(AsRef::as_ref).filter(|it| !it.is_embedded()).collect();
     let named = own.iter().flat_map(|exclusion| exclusion.entry.providers.iter().cloned().map(Some));
     let mut expanded = BTreeMap::new();

@@ -13,7 +13,7 @@ pub fn explain(options: &Options) -> Result<u8, InputError> {
     if ids.is_empty() {
         return Err(InputError::new("explain needs a case's id; see `fabrun list --all`"));
     }
-    let (prepared, project) = (Prepared::new(&unfiltered, &[])?, options.project(&[])?);
+    let (prepared, project) = (Prepared::new(&unfiltered, &[])?, options.project()?);
     let all = plan::expand(&project.tests, &project.fixtures, &prepared.inputs)?;
     let selector = Selector::new(&prepared.request, &prepared.fixtures)?;
     let selected: Vec<&str> =

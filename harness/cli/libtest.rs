@@ -60,6 +60,9 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
     if cli.bench {
         return Ok(status::OK);
     }
+    if !cli.list {
+        cli.options.start_local_agent_early();
+    }
     let prepared = Prepared::new(&cli.options, rust_cases)?;
     let single = under_nextest();
     // Cargo hands its name filter to every test target, so one that matches nothing here is no fault.

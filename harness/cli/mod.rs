@@ -141,9 +141,11 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     }
     let matches = command().get_matches_from(words);
     match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
-        Command::Run(options) => with_selection(&options, |prepared| {
-            run_on_terminal(&options, prepared, rerun(matches.subcommand().map_or(&matches, |(_, own)| own)))
-        }),
+        Command::Run(options) => {
+            options.start_local_agent_early();
+            let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
+            with_selection(&options, |prepared| run_on_terminal(&options, prepared, rerun(own_matches)))
+        }
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
         Command::Merge(merge) => merge.run(),

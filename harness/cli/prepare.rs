@@ -39,8 +39,11 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(options: &Options, rust_cases: &[RustCase]) -> Result<Self, InputError> {
-        let (mut request, project, inputs) = (options.request()?, options.project(rust_cases)?, options.inputs(None));
+        let (mut request, inputs) = (options.request()?, options.inputs(None));
         let only_id = if let ([id], true) = (&request.filters[..], request.exact) { Some(id.clone()) } else { None };
+        // The marks that flags name may be declared in any suite.
+        let names_marks = request.marks.is_some() || options.reports.files.must_run.is_some();
+        let project = Project::load(&options.sources(rust_cases)?, only_id.as_deref().filter(|_| !names_marks))?;
         let cases = plan::expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
         if options.selection.last_failed {
             request.keep_only(&last_failed::read(results_base()), &cases, &project.fixtures)?;
@@ -139,12 +142,24 @@ impl Prepared {
 }
 
 impl Options {
-    pub fn project(&self, rust_cases: &[RustCase]) -> Result<Project, InputError> {
+    pub fn project(&self) -> Result<Project, InputError> {
+        Project::load(&self.sources(&[])?, None)
+    }
+
+    /// Lets this machine's agent start while the files are read.
+    pub fn start_local_agent_early(&self) {
+        let flags = &self.hosts;
+        if flags.hosts.is_none() && flags.server.is_none() && flags.client.is_none() && self.slurm_nodes().is_none() {
+            transport::start_local_agent_early();
+        }
+    }
+
+    fn sources(&self, rust_cases: &[RustCase]) -> Result<Sources, InputError> {
         let root = self.files.project.clone().unwrap_or_default();
         if self.files.project.is_some() && !root.is_dir() {
             return Err(InputError::at("--project", format!("{} is not a directory", root.display())));
         }
-        Project::load(&Sources {
+        Ok(Sources {
             root: Some(root).filter(|_| !self.files.embedded),
             default_exclusions: !self.files.no_default_exclusions,
             suites: self.files.suites.clone(),

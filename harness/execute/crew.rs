@@ -23,6 +23,9 @@ use crate::yaml::Pattern;
 /// Beyond the grace period, how long a killed process may take to go.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
+/// Whoever sent the signal will not wait for long.
+const INTERRUPTED_GRACE: Duration = Duration::from_secs(1);
+
 type News = (usize, Result<ProcessEvent, Lost>);
 
 /// How to watch a process.
@@ -243,7 +246,8 @@ impl Crew {
     /// Ends these members and all their descendants, and waits until they are gone. Those that were
     /// still running count as having ended with `ending`.
     pub fn stop(&mut self, members: &[usize], ending: Ending) -> Result<(), Halt> {
-        let grace = self.run.settings.grace;
+        let grace =
+            self.run.settings.grace.min(if interrupt::signal().is_some() { INTERRUPTED_GRACE } else { Duration::MAX });
         if matches!(ending, Ending::TimedOut(_) | Ending::Idle(_)) {
             super::evidence::gather(self, members);
         }

@@ -12,6 +12,7 @@ use crate::model::Memory;
 use crate::plan::Case;
 use crate::plan::launch::Grant;
 use crate::plan::site::Seat;
+use crate::suite::spec::Shape;
 
 /// Every case shares this lock, and an exclusive one holds it alone.
 const HOST: &str = "the host";
@@ -92,7 +93,7 @@ impl Wish<'_> {
                     ..self.request()
                 };
                 if host == self.seats[0].host {
-                    request.free_port = true;
+                    request.free_port = self.case.test.shape != Shape::Unit || self.case.uses("port");
                     request.fixed_ports = self.case.fixed_ports();
                 }
                 let (lease, granted) = if host == machine.host {

@@ -38,13 +38,20 @@ try_in() {
   fi
   chmod 700 "$dir" 2>/dev/null
   agent=$dir/agent-$build
+  # Hosts that share a home leave the copy to the first, for a few seconds.
+  if [ ! -e "$agent" ] && ! mkdir "$agent.copying" 2>/dev/null; then
+    waits=0
+    while [ -d "$agent.copying" ] && [ "$waits" -lt 20 ] && sleep 0.2 2>/dev/null; do waits=$((waits + 1)); done
+  fi
   # shellcheck disable=SC3067
   if [ -O "$agent" ] && [ ! -L "$agent" ]; then
     touch -c "$agent" 2>/dev/null
   else
     find "$dir" -name 'agent-*' -mtime +7 -exec rm -f {} + 2>/dev/null
-    receive "$agent" || return
+    receive "$agent" || agent=
   fi
+  rmdir "$dir/agent-$build.copying" 2>/dev/null
+  [ -n "$agent" ] || return
   try "$agent"
 }
 

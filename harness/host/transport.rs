@@ -1,10 +1,10 @@
 //! Reaching a host: choosing the byte stream, and starting the agent at its far end.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::HostError;
 use super::bootstrap::Bootstrap;
@@ -128,9 +128,9 @@ impl Transport {
     }
 
     fn local(&self, host: &HostSpec) -> Result<Arc<Link>, String> {
-        let mut command = Command::new(self.installed_agent.as_deref().unwrap_or("/proc/self/exe".as_ref()));
-        command.arg0("fab-agent").args([AS_FABRUN, "agent"]);
-        let stream = ByteStream::of_command(command).map_err(|error| format!("cannot start the agent: {error}"))?;
+        let early = lock(&EARLY_AGENT).take().filter(|(began, _)| began.elapsed() < LOGIN_PATIENCE / 2);
+        let stream = early.map_or_else(|| local_agent(self.installed_agent.as_deref()), |(_, stream)| Ok(stream));
+        let stream = stream.map_err(|error| format!("cannot start the agent: {error}"))?;
         Link::open(&host.name, "local", stream, self.heartbeat_timeout)
     }
 
@@ -181,6 +181,19 @@ impl Transport {
         .run(&mut stream);
         booted.and_then(|()| Link::open(&host.name, via, stream, self.heartbeat_timeout).map_err(Fault::Transient))
     }
+}
+
+/// An agent that nobody speaks to ends after a minute, or with the runner.
+static EARLY_AGENT: Mutex<Option<(Instant, ByteStream)>> = Mutex::new(None);
+
+pub fn start_local_agent_early() {
+    *lock(&EARLY_AGENT) = local_agent(None).ok().map(|stream| (Instant::now(), stream));
+}
+
+fn local_agent(installed: Option<&Path>) -> std::io::Result<ByteStream> {
+    let mut command = Command::new(installed.unwrap_or("/proc/self/exe".as_ref()));
+    command.arg0("fab-agent").args([AS_FABRUN, "agent"]);
+    ByteStream::of_command(command)
 }
 
 fn prefix_stream(argv: &[String]) -> Result<ByteStream, Fault> {

@@ -47,10 +47,17 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn load(sources: &Sources) -> Result<Self, InputError> {
+    /// With `only_id`, the suites that cannot hold that case are not parsed, unless the others need
+    /// marks that they declare.
+    pub fn load(sources: &Sources, only_id: Option<&str>) -> Result<Self, InputError> {
+        let quickly = only_id.and_then(|id| Self::load_suites(sources, |prefix| id.starts_with(prefix)).ok());
+        quickly.map_or_else(|| Self::load_suites(sources, |_| true), Ok)
+    }
+
+    fn load_suites(sources: &Sources, is_wanted: impl Fn(&str) -> bool) -> Result<Self, InputError> {
         let mut fixtures = Fixtures::load(&fixture_documents(sources)?)?;
         let mut files = Vec::new();
-        for (path, document) in suite_documents(sources)? {
+        for (path, document) in suite_documents(sources)?.into_iter().filter(|(path, _)| is_wanted(&id_prefix(path))) {
             let file: SuiteFile = document.parse()?;
             fixtures.marks.extend(file.marks.clone());
             files.push((id_prefix(&path), document, file));

@@ -118,6 +118,12 @@ mod tests {
 
     proptest! {
         #[test]
+        fn every_spelling_is_kept(word in r"[-+]?(0[xob]?)?[0-9_.eE]{1,4}|(?i:true|false)", before in r"( |  |\n  | &a )") {
+            let sample = parse(&format!("names:{before}{word}")).unwrap();
+            prop_assert_eq!(&*sample.names, [word]);
+        }
+
+        #[test]
         fn no_text_panics(text in r#"([-\[\]{}:,&*!|>'"<?# \n]|a|names|inner|1\.0|~){0,40}"#) {
             if let Err(error) = parse(&text) {
                 prop_assert!(error.starts_with("f.yaml"));

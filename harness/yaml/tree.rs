@@ -1,8 +1,8 @@
 //! Reads a document into a tree.
 //!
 //! `serde_yaml` gives a scalar's type or its text (`1.10`), never both, and gives a position only
-//! with an error. So one pass learns the shape, a second reads the text, and a line is found by
-//! walking to the node and failing there.
+//! with an error. So one pass learns the shape, a second reads the text if the first may have lost a
+//! spelling, and a line is found by walking to the node and failing there.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -48,12 +48,23 @@ impl From<serde_yaml::Error> for Error {
 }
 
 pub fn read(text: &str) -> Result<Node, Error> {
-    let mut root = Shape(&mut Walk::default()).deserialize(serde_yaml::Deserializer::from_str(text))?;
-    if !matches!(root.kind, Kind::Null) {
+    let mut walk = Walk::default();
+    let mut root = Shape(&mut walk).deserialize(serde_yaml::Deserializer::from_str(text))?;
+    if (walk.has_float || may_have_odd_spelling(text)) && !matches!(root.kind, Kind::Null) {
         FillText(&mut root).deserialize(serde_yaml::Deserializer::from_str(text))?;
     }
     apply_merges(&mut root)?;
     Ok(root)
+}
+
+/// Whether a whole number or a boolean might be written otherwise than Rust prints it.
+fn may_have_odd_spelling(text: &str) -> bool {
+    let has_odd_number = text.as_bytes().windows(3).any(|bytes| match bytes {
+        [before, ..] if before.is_ascii_alphanumeric() => false,
+        [_, b'0', b'x' | b'o' | b'b' | b'0'..=b'9'] | [_, b'+', b'0'..=b'9'] | [_, b'-', b'0'] => true,
+        _ => false,
+    });
+    has_odd_number || ["True", "TRUE", "False", "FALSE", "!!", "!<", "%TAG"].iter().any(|odd| text.contains(odd))
 }
 
 pub fn line_of(text: &str, node: NodeId) -> Option<usize> {
@@ -67,6 +78,7 @@ struct Walk {
     nodes: u32,
     bytes: usize,
     stop_at: Option<NodeId>,
+    has_float: bool,
 }
 
 impl Walk {
@@ -93,8 +105,8 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
 
 macro_rules! visit_typed {
     ($($method:ident: $type:ty),*) => {$(
-        fn $method<E: serde::de::Error>(self, _: $type) -> Result<Node, E> {
-            Ok(Node { id: self.0.enter(0)?, kind: Kind::Scalar { text: String::new(), typed: true } })
+        fn $method<E: serde::de::Error>(self, value: $type) -> Result<Node, E> {
+            Ok(Node { id: self.0.enter(0)?, kind: Kind::Scalar { text: value.to_string(), typed: true } })
         }
     )*};
 }
@@ -106,10 +118,15 @@ impl<'de> Visitor<'de> for Shape<'_> {
         formatter.write_str("a value, list or mapping")
     }
 
-    visit_typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+    visit_typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128);
+
+    fn visit_f64<E: serde::de::Error>(self, _: f64) -> Result<Node, E> {
+        self.0.has_float = true;
+        self.visit_u64(0)
+    }
 
     fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Node, E> {
-        Ok(Node { id: self.0.enter(text.len())?, kind: Kind::Scalar { text: String::new(), typed: false } })
+        Ok(Node { id: self.0.enter(text.len())?, kind: Kind::Scalar { text: text.to_owned(), typed: false } })
     }
 
     fn visit_unit<E: serde::de::Error>(self) -> Result<Node, E> {

@@ -5,6 +5,7 @@ mod support;
 
 mod pair;
 mod ranks;
+mod scale;
 mod scoring;
 
 use std::time::Instant;
@@ -15,6 +16,11 @@ const MEASUREMENTS: &[(&str, fn())] = &[
     ("hosts", pair::many_hosts),
     ("ranks", ranks::measure),
     ("scoring", scoring::measure),
+    ("listing", scale::listing),
+    ("peers", scale::peers),
+    ("output", scale::output),
+    ("leaks", scale::leaks),
+    ("cleanup", pair::cleanup),
 ];
 
 fn main() {
@@ -46,8 +52,19 @@ fn numbers(count: usize) -> String {
     format!("{:?}", (1..=count).collect::<Vec<_>>())
 }
 
-/// The time and the peak memory of a command, in words. The memory is that of its largest process.
-fn cost(mut command: std::process::Command) -> String {
+struct Cost {
+    seconds: f64,
+    /// The peak of the largest process.
+    megabytes: f64,
+}
+
+impl std::fmt::Display for Cost {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{:.2} s, {:.0} MB", self.seconds, self.megabytes)
+    }
+}
+
+fn cost(mut command: std::process::Command) -> Cost {
     let started = Instant::now();
     #[allow(clippy::zombie_processes, reason = "wait4 reaps it")]
     let child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
@@ -57,5 +74,5 @@ fn cost(mut command: std::process::Command) -> String {
         libc::wait4(child.id() as i32, &mut 0, 0, &mut usage);
         usage
     };
-    format!("{:.3} s, {:.0} MB", started.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024e-6)
+    Cost { seconds: started.elapsed().as_secs_f64(), megabytes: usage.ru_maxrss as f64 * 1024e-6 }
 }

@@ -65,3 +65,28 @@ pub fn many_hosts() {
         println!("32 SSH hosts, agent cache {cache}: {:.2} s for the whole run", took / 1e3);
     }
 }
+
+/// How long remote processes that ignore TERM outlive the runner or its connection.
+pub fn cleanup() {
+    use nix::sys::signal::{Signal, kill};
+    for signal in [Some(Signal::SIGKILL), Some(Signal::SIGTERM), Some(Signal::SIGINT), None] {
+        let sandbox = Sandbox::with_test(
+            r#"command: [sh, -c, 'trap "" TERM; test -e pid && exit; echo $$ > new; mv new pid; exec sleep 600']"#,
+        );
+        let sshd = Sshd::start(&sandbox, "");
+        let runner = sandbox.start("run --all --ssh-config ssh_config --server a");
+        sandbox.wait_for("pid");
+        let process = format!("/proc/{}", sandbox.read("pid").trim());
+        let took = median_ms(1, || {
+            match signal {
+                Some(signal) => runner.signal(signal),
+                None => sshd.connections().into_iter().for_each(|pid| kill(pid, Signal::SIGKILL).unwrap()),
+            }
+            crate::support::eventually("it ends", || !std::path::Path::new(&process).exists());
+        });
+        println!(
+            "a remote process is gone {took:.0} ms after {}",
+            signal.map_or("a killed connection", Signal::as_str)
+        );
+    }
+}
