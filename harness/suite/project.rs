@@ -47,8 +47,8 @@ pub struct Project {
 }
 
 impl Project {
-    /// With `only_id`, the suites that cannot hold that case are not parsed, unless the others need
-    /// marks that they declare.
+    /// With `only_id`, suites and tests that cannot give that case are passed over, unless the rest
+    /// needs them.
     pub fn load(sources: &Sources, only_id: Option<&str>) -> Result<Self, InputError> {
         let quickly = only_id.and_then(|id| Self::load_suites(sources, |prefix| id.starts_with(prefix)).ok());
         quickly.map_or_else(|| Self::load_suites(sources, |_| true), Ok)
@@ -58,9 +58,10 @@ impl Project {
         let mut fixtures = Fixtures::load(&fixture_documents(sources)?)?;
         let mut files = Vec::new();
         for (path, document) in suite_documents(sources)?.into_iter().filter(|(path, _)| is_wanted(&id_prefix(path))) {
-            let file: SuiteFile = document.parse()?;
+            let prefix = id_prefix(&path);
+            let file: SuiteFile = document.parse_keeping("tests", |name| is_wanted(&format!("{prefix}::{name}")))?;
             fixtures.marks.extend(file.marks.clone());
-            files.push((id_prefix(&path), document, file));
+            files.push((prefix, document, file));
         }
         let vars: Vec<&str> = fixtures.vars.keys().chain(&sources.vars).map(String::as_str).collect();
         let mut tests = Vec::new();

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use crate::input::{self, InputError};
+use tree::Kind;
 pub(crate) use values::inline_schema;
 pub use values::{At, Bytes, Either, Keyed, List, Pattern, Percent, Scalar, Seconds, parse_duration};
 
@@ -45,13 +46,25 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, InputError> {
-        let root = tree::read(&self.text).map_err(|error| match error {
+        self.parse_keeping("", |_| true)
+    }
+
+    /// Leaves out the items of the list under the key `list` whose `name` is not wanted.
+    pub fn parse_keeping<T: DeserializeOwned>(
+        &self,
+        list: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<T, InputError> {
+        let mut root = tree::read(&self.text).map_err(|error| match error {
             tree::Error::Syntax { line: Some(line), message } => {
                 InputError::at(format!("{}:{line}", self.name), message)
             }
             tree::Error::Syntax { line: None, message } => InputError::at(&self.name, message),
             tree::Error::At(node, message) => self.error(node, message),
         })?;
+        if let Some(Kind::List(items)) = root.child(list) {
+            items.retain_mut(|item| !matches!(item.child("name"), Some(Kind::Scalar { text, .. }) if !is_wanted(text)));
+        }
         de::from_node(&root).map_err(|error| self.error(error.node.unwrap_or_default(), error.message))
     }
 

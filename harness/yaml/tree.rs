@@ -32,6 +32,14 @@ pub enum Kind {
     Map(Vec<(Node, Node)>),
 }
 
+impl Node {
+    /// The value under a key, if this is a mapping.
+    pub fn child(&mut self, key: &str) -> Option<&mut Kind> {
+        let Kind::Map(entries) = &mut self.kind else { return None };
+        entries.iter_mut().find(|(own, _)| key_text(own).is_ok_and(|own| own == key)).map(|(_, value)| &mut value.kind)
+    }
+}
+
 pub enum Error {
     Syntax { line: Option<usize>, message: String },
     At(NodeId, String),
@@ -43,11 +51,33 @@ impl From<serde_yaml::Error> for Error {
         if message.contains("more than one document") {
             message = "the file holds more than one YAML document; remove the later `---`".to_owned();
         }
+        if message.contains("recursion limit exceeded") {
+            message = too_deep();
+        } else if message.contains("repetition limit exceeded") {
+            message = "aliases expand to over 100 times the file".to_owned();
+        }
         Self::Syntax { line: error.location().map(|location| location.line()), message }
     }
 }
 
+fn too_deep() -> String {
+    "it is nested over the limit of 128 levels".to_owned()
+}
+
+/// The parser takes time quadratic in the depth of brackets, before it refuses them. Brackets in
+/// text count too, which is why this limit is far above its own.
+fn has_deep_brackets(text: &str) -> bool {
+    let mut depth = 0_usize;
+    text.bytes().any(|byte| {
+        depth = (depth + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
+        depth > 10_000
+    })
+}
+
 pub fn read(text: &str) -> Result<Node, Error> {
+    if has_deep_brackets(text) {
+        return Err(Error::Syntax { line: None, message: too_deep() });
+    }
     let mut walk = Walk::default();
     let mut root = Shape(&mut walk).deserialize(serde_yaml::Deserializer::from_str(text))?;
     if (walk.has_float || may_have_odd_spelling(text)) && !matches!(root.kind, Kind::Null) {

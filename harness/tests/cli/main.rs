@@ -8,6 +8,7 @@ mod benchmarks;
 mod cleanup;
 mod devices;
 mod facts;
+mod faults;
 mod fixtures;
 mod leases;
 mod legacy;
