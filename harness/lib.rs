@@ -52,3 +52,7 @@ pub use cli::main as cli_main;
 pub use model::Role;
 pub use model::ranks::{Counters, GroupStatus, RankState, RankStatus, StartError};
 pub use model::result::{DeviceRecord, ProcessRecord};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct ManualExamples;

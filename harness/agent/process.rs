@@ -3,6 +3,7 @@
 use std::io::{self, PipeReader, Read};
 use std::os::unix::net::UnixStream;
 
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::invocation::Invocation;
@@ -24,7 +25,7 @@ pub struct Process {
     pub pipes: [Option<PipeReader>; 2],
     pub watch: Option<Watch>,
     frames: Frames,
-    started: bool,
+    pid: Option<u32>,
     exited: bool,
     /// Whether the keeper said that it left nothing behind.
     pub cleaned_up: bool,
@@ -62,7 +63,7 @@ impl Process {
             pipes: [Some(stdout), Some(stderr)],
             watch: program.watch.clone().map(Watch::new),
             frames: Frames::default(),
-            started: false,
+            pid: None,
             exited: false,
             cleaned_up: false,
             is_guest: false,
@@ -113,7 +114,7 @@ impl Process {
                     self.exited = true;
                     self.drain(buffer, outbox);
                 }
-                ProcessEvent::Started(_) => self.started = true,
+                ProcessEvent::Started(pid) => self.pid = Some(pid),
                 ProcessEvent::Listening | ProcessEvent::Attached | ProcessEvent::Dismissed => {}
             }
             outbox.send(&Message::Process(self.id, event));
@@ -121,6 +122,10 @@ impl Process {
         let is_over = length == 0 || self.cleaned_up;
         if is_over {
             self.drain(buffer, outbox);
+            // The orphans of a launcher's keeper do not come to the agent, but most stay in the program's group.
+            if let Some(group) = self.pid.filter(|_| self.is_guest && !self.exited) {
+                let _ = killpg(Pid::from_raw(group as i32), Signal::SIGKILL);
+            }
             let last_words = match (self.exited, self.is_guest) {
                 (true, _) => Vec::new(),
                 // Launchers kill their children, and the program dies with its keeper.
@@ -134,7 +139,7 @@ impl Process {
 
     /// When to look for its socket next.
     pub fn next_look(&self) -> Option<std::time::Instant> {
-        self.watch.as_ref().filter(|_| self.started).map(|watch| watch.next_look)
+        self.watch.as_ref().filter(|_| self.pid.is_some()).map(|watch| watch.next_look)
     }
 
     pub fn look_for_socket(&mut self, outbox: &mut Outbox) {

@@ -12,6 +12,8 @@ use crate::model::exit::Exit;
 /// An installed `fabrun` serves as the agent only if it prints this. Raise the second part with
 /// any change to this file.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+/// Sets what `fabrun environment` prints apart from what a shell's profile does.
+pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 const MAX_FRAME_BYTES: usize = 16 << 20;
 
 /// Names a process or a query. The runner chooses it.

@@ -35,6 +35,8 @@ pub struct Findings {
     pub culprits: BTreeSet<Hosts>,
     /// Slow, but not attributable, with the reason.
     pub undecided: Vec<(Hosts, &'static str)>,
+    /// A set that is much faster than most. Either it is lucky or most hosts are slow.
+    pub outrunner: Option<Hosts>,
 }
 
 struct Sweep<'a, E> {
@@ -65,6 +67,10 @@ pub fn sweep<E>(rounds: &[Vec<Hosts>], threshold: f64, measure: Measure<E>) -> R
         }
     }
     if suspects.is_empty() {
+        let (fastest, best) = by_time[0];
+        if best < time * threshold && sweep.alone(fastest)? < sweep.alone(reference)? * threshold {
+            sweep.found.outrunner = Some(fastest.clone());
+        }
         return Ok(sweep.found);
     }
     let blame = |host: &usize| blame.get(host).copied().unwrap_or(0);
@@ -155,6 +161,13 @@ mod tests {
             let found = culprits(hosts, |pair| if culprit.iter().all(|host| pair.contains(host)) { slow } else { 1.0 });
             prop_assert_eq!(found, [culprit]);
         }
+    }
+
+    #[test]
+    fn a_slow_majority_is_not_taken_for_the_norm() {
+        let time = |pair: &Hosts| if pair[0] < 2 { 3.0 } else { 1.0 };
+        let found = sweep::<()>(&rounds(4), 0.7, &mut |round| Ok(round.iter().map(time).collect())).unwrap();
+        assert_eq!(found.outrunner, Some(vec![2, 3]));
     }
 
     #[test]

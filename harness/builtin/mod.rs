@@ -13,11 +13,10 @@ use std::io::{self, Write};
 use clap::{Parser, Subcommand};
 
 use crate::agent;
+use crate::agent::protocol::ENVIRONMENT_MARKER;
 use crate::model::exit::Exit;
 use crate::plan::launcher::Launcher;
 use crate::report::terminal::warn;
-
-pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 
 #[derive(Debug, Parser)]
 #[command(name = "fabrun")]

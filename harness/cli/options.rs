@@ -264,7 +264,7 @@ pub struct BaselineOptions {
     /// Hold benchmarks to this baseline or earlier report
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
-    /// Save the figures of the benchmarks that do not fail, beside any others in the file
+    /// Save the figures of the benchmarks that pass, beside any others in the file
     #[arg(long, value_name = "FILE")]
     pub save_baseline: Option<PathBuf>,
     /// How much slower than its baseline a group may be [default: the test's own, or 5%]

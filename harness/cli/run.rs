@@ -198,6 +198,9 @@ impl Runner {
             reporter.event(event);
         });
         drop(mailbox);
+        if pace.repetitions > 1 && interrupt::signal().is_some() {
+            report.errors.push("interrupted before the repetitions were over".to_owned());
+        }
         report.comparison = policy.compare(&report.cases);
         if let Some(count) = options.reports.durations {
             reporter.event(&Event::Note(slowest(&report, count)));

@@ -117,6 +117,7 @@ fn attempt(
     let is_study = matches!(case.test.kind, Kind::Benchmark | Kind::Sweep);
     let stage = if is_study { Stage::hold(run, case, &hosts, turn) } else { Stage::lease(run, case, &hosts, turn) }?;
     stage.seats.iter().for_each(|seat| tally.uses(seat.host));
+    result.warnings.extend(stage.idle_hosts(case, &hosts));
     if !turn.is_nested {
         (run.notify)(Event::Started(case.id.clone()));
     }

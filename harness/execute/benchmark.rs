@@ -118,10 +118,11 @@ impl Benchmark<'_> {
                 .extend(skip.as_ref().map(|why| format!("{} was skipped: {why}", variant_label(variant))));
         }
         let judged = if earlier.is_some() { self.groups(|_| true) } else { originals };
-        let verdicts = if judged.is_empty() {
-            Vec::new()
-        } else {
-            [self.gates(&judged, earlier.is_some()), self.overhead(&judged)].concat()
+        let has_limits = case.forms().any(|form| form.all(|spec| &spec.limits).next().is_some());
+        let has_gates = has_limits || case.measures_overhead() || self.study.run.settings.baseline.is_some();
+        let verdicts = match &judged[..] {
+            [] => Vec::from_iter(has_gates.then(|| Verdict::inconclusive(format!("{note}, and no gate was judged")))),
+            _ => [self.gates(&judged, earlier.is_some()), self.overhead(&judged)].concat(),
         };
         Ok(gates::gravest(&verdicts).unwrap_or(Verdict::new(Outcome::Passed, note)))
     }

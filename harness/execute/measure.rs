@@ -1,7 +1,7 @@
 //! One launch of a benchmark, within a case that holds its hosts for many.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::attempt::{perform, run_shape};
@@ -15,6 +15,7 @@ use crate::model::judge::Verdict;
 use crate::model::result::{CaseResult, Outcome};
 use crate::plan::Case;
 use crate::plan::launch::Launch;
+use crate::suite::spec::Kind;
 
 /// Of each process of a launch.
 const MAX_PARSED_BYTES: u64 = 256 << 20;
@@ -61,6 +62,13 @@ impl Study<'_> {
                 })
             })
         });
+        let verdict = verdict.or_else(|halt| match halt {
+            // To a sweep, that is one more way for a host to be bad.
+            Halt::NotStarted(error) if case.test.kind == Kind::Sweep && error.is_retryable() => {
+                Ok(Verdict::fail(error.to_string()))
+            }
+            other => Err(other),
+        });
         match verdict {
             Ok(verdict) | Err(Halt::Verdict(verdict)) => {
                 Ok(Measured { rows: if verdict.is_pass() { rows } else { Vec::new() }, verdict, details })
@@ -88,10 +96,15 @@ fn output_file(run: &Run, case: &Case, launches: &[Launch]) -> Result<Option<(us
     let Some((file, first)) = case.get(|spec| spec.output_file.as_ref()).zip(launches.first()) else { return Ok(None) };
     let seats: Vec<_> = launches.iter().map(|launch| launch.seat).collect();
     let path = file.fill(&run.site.launch_scope(case, &seats, first.seat, &first.grant)).map_err(Halt::error)?;
-    Ok(Some((
-        first.seat.host,
-        std::path::Path::new(first.cwd.as_deref().unwrap_or_default()).join(path).display().to_string(),
-    )))
+    let (host, path) =
+        (first.seat.host, Path::new(first.cwd.as_deref().unwrap_or_default()).join(path).display().to_string());
+    // An earlier launch's file must not pass for this one's, and nccl-tests would not replace it.
+    let removed = run.hosts[host].ask(&run.program(host, ["rm", "-f", "--", &path].map(str::to_owned).into()))?;
+    if removed.exit == Exit::SUCCESS {
+        Ok(Some((host, path)))
+    } else {
+        Err(Halt::error(format!("`output_file`: {}", removed.summary())))
+    }
 }
 
 fn read_rows(case: &Case, crew: &Crew, file: Option<(usize, String)>) -> Result<Result<Vec<Row>, Flaw>, Halt> {

@@ -12,6 +12,7 @@ use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::suite::spec::{Ready, Start};
 use crate::sys::lock;
+use crate::yaml::Pattern;
 
 /// How long the others get to end by themselves once a process has failed or skipped.
 pub const PARTNER_GRACE: Duration = Duration::from_secs(2);
@@ -114,10 +115,12 @@ pub fn start_server(
     Ok(server)
 }
 
-/// A test's `expect_output` may be met by any process; a role's must be met by each of that role.
+fn first_match(member: &Member, pattern: &Pattern) -> Option<String> {
+    lock(&member.tap).capture.first_match(pattern).map(str::to_owned)
+}
+
 /// Forbidden output is a failure, and so beats a skip.
-pub fn judge_output(case: &Case, members: &[&Member], by_exits: Verdict) -> Verdict {
-    let first_match = |member: &Member, pattern| lock(&member.tap).capture.first_match(pattern).map(str::to_owned);
+pub fn judge_forbidden(case: &Case, members: &[&Member], by_exits: Verdict) -> Verdict {
     for member in members.iter().filter(|_| by_exits.outcome != Outcome::Failed) {
         for pattern in case.specs(member.launch.seat.role).flat_map(|spec| spec.forbid_output.iter()) {
             if let Some(line) = first_match(member, pattern) {
@@ -125,6 +128,12 @@ pub fn judge_output(case: &Case, members: &[&Member], by_exits: Verdict) -> Verd
             }
         }
     }
+    by_exits
+}
+
+/// A test's `expect_output` may be met by any process; a role's must be met by each of that role.
+pub fn judge_output(case: &Case, members: &[&Member], by_exits: Verdict) -> Verdict {
+    let by_exits = judge_forbidden(case, members, by_exits);
     if !by_exits.is_pass() {
         return by_exits;
     }

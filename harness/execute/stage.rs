@@ -14,7 +14,7 @@ use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::plan::ranks::{RankRequest, Room};
 use crate::plan::site::Seat;
-use crate::suite::spec::Shape;
+use crate::suite::spec::{Kind, Shape};
 
 pub struct Stage {
     run: &'static Run,
@@ -35,11 +35,11 @@ impl Stage {
         Ok(Self { run, seats, fixtures: CaseFixtures::default(), held })
     }
 
-    /// Holds the hosts for a case whose launches each take their own stage. One that would only be
+    /// Holds the hosts for a case whose launches each take their own stage. A benchmark that would only be
     /// skipped does not wait for them.
     pub fn hold(run: &'static Run, case: &Case, hosts: &[usize], turn: Turn) -> Result<Self, Halt> {
         let check = |form| Needs::of(run, form, &run.seats(form, hosts)?)?.check();
-        if !case.forms().skip(1).any(|form| check(form).is_ok()) {
+        if case.test.kind == Kind::Benchmark && !case.forms().skip(1).any(|form| check(form).is_ok()) {
             check(case)?;
         }
         let seats: Vec<Seat> = hosts.iter().map(|&host| Seat::new(Role::Host, host)).collect();
@@ -53,6 +53,17 @@ impl Stage {
     pub fn launches(&mut self, case: &Case, logs: &Path) -> Result<Vec<Launch>, Halt> {
         self.fixtures.set_up(self.run, case, &self.seats, &mut self.held.grants, logs)?;
         Ok(self.run.site.launches(case, &self.seats, self.held.grants.clone())?)
+    }
+
+    /// Warnings of the hosts on which `per_device` found nothing.
+    pub fn idle_hosts(&self, case: &Case, hosts: &[usize]) -> Vec<String> {
+        let is_per_device =
+            self.seats[0].role == Role::Rank && RankRequest::of(case).is_ok_and(|it| it.is_per_device());
+        let idle = hosts.iter().filter(|&&host| is_per_device && self.seats.iter().all(|seat| seat.host != host));
+        idle.map(|&host| {
+            format!("{} has no {} device, and so no rank", self.run.site.hosts[host].name, self.seats[0].memory.name())
+        })
+        .collect()
     }
 
     /// Returns the tear-downs that failed.
@@ -69,7 +80,9 @@ impl Run {
         }
         let request = RankRequest::of(case)?;
         let rooms = hosts.iter().map(|&host| self.room(host, &request)).collect::<Result<Vec<_>, _>>()?;
-        if case.memory(Role::Rank) != Memory::Host && rooms.iter().all(|room| room.devices == 0) {
+        // A sweep must not measure one host in the name of two.
+        let least = if case.test.kind == Kind::Sweep { rooms.len() } else { 1 };
+        if case.memory(Role::Rank) != Memory::Host && rooms.iter().filter(|room| room.devices > 0).count() < least {
             return Err(Halt::skip(format!("no {} device", request.memory.name())));
         }
         let seats = request.place(&rooms).map_err(|why| Halt::NotStarted(StartError::CannotFit(why)))?;

@@ -14,6 +14,7 @@ use crate::model::Memory;
 use crate::model::event::Event;
 use crate::model::judge::Verdict;
 use crate::model::measure::StragglerReport;
+use crate::model::ranks::{RankState, name_ranks};
 use crate::model::result::CaseResult;
 use crate::plan::Case;
 use crate::plan::launch::Launch;
@@ -22,6 +23,7 @@ use crate::suite::measure::Score;
 use crate::sys::lock;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
+const STALL_AFTER: Duration = Duration::from_secs(10);
 const LOG: &str = "straggler.log";
 /// Of more flagged GPUs than this, NVML is asked about the first.
 const MAX_EVIDENCE: usize = 16;
@@ -39,11 +41,15 @@ pub fn run(case: &Case, crew: &mut Crew, launches: Vec<Launch>, result: &mut Cas
     let mut detector = Detector::new(settings(case), group.ranks.len());
     let mut reporter = Reporter { is_crowded: crowding.is_some(), evidence: HashMap::new() };
     let interval = case.get(|spec| spec.report_interval).map_or(REPORT_INTERVAL, |interval| interval.0);
-    let (max_time, mut began, mut reported) = (case.get(|spec| spec.max_time).filter(|it| !it.0.is_zero()), None, None);
+    let max_time = case.get(|spec| spec.max_time).map(|limit| limit.0).filter(|limit| !limit.is_zero());
+    let (mut pulse, mut reported, mut stalled) = (Pulse::new(group.ranks.len()), None, Vec::new());
 
     let by_exits = group.supervise(crew, result, &mut |crew, group| {
-        let (began, reported) = (*began.get_or_insert_with(Instant::now), reported.get_or_insert_with(Instant::now));
-        take_samples(group, &mut detector);
+        take_samples(group, &mut detector).into_iter().for_each(|rank| pulse.beat(rank));
+        let Some(began) = pulse.first else {
+            return Ok(max_time.is_none_or(|limit| crew.started.elapsed() < limit + STALL_AFTER));
+        };
+        let reported = reported.get_or_insert(began);
         if reported.elapsed() >= interval {
             *reported = Instant::now();
             if let Some(mut report) = detector.interval() {
@@ -54,7 +60,12 @@ pub fn run(case: &Case, crew: &mut Crew, launches: Vec<Launch>, result: &mut Cas
                 }
             }
         }
-        Ok(max_time.is_none_or(|limit| began.elapsed() < limit.0))
+        let is_over = max_time.is_some_and(|limit| began.elapsed() >= limit);
+        if is_over {
+            stalled = group.ranks_where(crew, |state| state == RankState::Running);
+            stalled.retain(|&rank| pulse.has_stalled(rank));
+        }
+        Ok(!is_over)
     })?;
 
     take_samples(&group, &mut detector);
@@ -63,6 +74,9 @@ pub fn run(case: &Case, crew: &mut Crew, launches: Vec<Launch>, result: &mut Cas
     report.log = Some(crew.logs.join(LOG));
     let verdict = match crowding {
         _ if !by_exits.is_pass() => by_exits,
+        _ if !stalled.is_empty() => {
+            Verdict::fail(format!("{} had stopped reporting long before `max_time`", name_ranks(&stalled)))
+        }
         Some(crowding) if !otherwise.outcome.is_bad() => Verdict::inconclusive(crowding),
         _ => straggler::judge(&report, otherwise, &case.all(|spec| &spec.expect_flagged).copied().collect::<Vec<_>>()),
     };
@@ -112,10 +126,37 @@ fn crowding(case: &Case, crew: &Crew, launches: &[Launch]) -> Result<Option<Stri
     Ok(None)
 }
 
-fn take_samples(group: &Group, detector: &mut Detector) {
+/// Returns the ranks that had any.
+fn take_samples(group: &Group, detector: &mut Detector) -> Vec<usize> {
+    let mut heard = Vec::new();
     for (number, rank) in group.ranks.iter().enumerate() {
         let samples = lock(&rank.reports).samples.replace(Vec::new()).unwrap_or_default();
+        heard.extend((!samples.is_empty()).then_some(number));
         samples.into_iter().for_each(|(section, seconds, kind)| detector.add(number, &section, seconds, kind));
+    }
+    heard
+}
+
+/// When samples came, so that `max_time` neither counts a slow start nor covers up a hang.
+struct Pulse {
+    first: Option<Instant>,
+    /// Each rank's latest sample, and its longest pause before that.
+    ranks: Vec<Option<(Instant, Duration)>>,
+}
+
+impl Pulse {
+    fn new(ranks: usize) -> Self {
+        Self { first: None, ranks: vec![None; ranks] }
+    }
+
+    fn beat(&mut self, rank: usize) {
+        self.first.get_or_insert_with(Instant::now);
+        let pause = self.ranks[rank].map(|(latest, longest)| latest.elapsed().max(longest));
+        self.ranks[rank] = Some((Instant::now(), pause.unwrap_or_default()));
+    }
+
+    fn has_stalled(&self, rank: usize) -> bool {
+        self.ranks[rank].is_some_and(|(latest, longest)| latest.elapsed() > STALL_AFTER.max(longest * 4))
     }
 }
 

@@ -65,6 +65,7 @@ impl Study<'_> {
                 Verdict::inconclusive("undecided: a single measurement has nothing to be compared with")
             }
             [] => Verdict::pass(),
+            [only] if found.outrunner.is_some() => Verdict::inconclusive(only),
             _ => Verdict::fail(findings.join("; ")),
         })
     }
@@ -82,8 +83,14 @@ impl Study<'_> {
         }
         let undecided = |(set, why): &(Hosts, &str)| format!("{} is slow, and {why}", self.names(set).join("-"));
         let hosts = self.names(&(0..count).collect::<Vec<_>>());
-        let report =
-            SweepReport { hosts, size_bytes, matrix, undecided: found.undecided.iter().map(undecided).collect() };
+        let outrun =
+            found.outrunner.iter().map(|set| format!("most are much slower than {}", self.names(set).join("-")));
+        let report = SweepReport {
+            hosts,
+            size_bytes,
+            matrix,
+            undecided: found.undecided.iter().map(undecided).chain(outrun).collect(),
+        };
         (found.culprits.iter().map(|set| Suspect { hosts: self.names(set) }).collect(), report)
     }
 }

@@ -14,8 +14,7 @@ use super::ssh::config::{HostConfig, ssh_arguments};
 use super::ssh::known_hosts::{KnownHost, UNKNOWN_KEY_REMEDY};
 use super::stream::ByteStream;
 use crate::agent::command::AS_FABRUN;
-use crate::agent::protocol::{self, Program, Request};
-use crate::builtin::ENVIRONMENT_MARKER;
+use crate::agent::protocol::{self, ENVIRONMENT_MARKER, Program, Request};
 use crate::plan::hosts::{Destination, HostSpec};
 use crate::sys::lock;
 

@@ -80,6 +80,10 @@ impl RankRequest {
         request.check(case, request.fixed_count()).map(|()| request)
     }
 
+    pub fn is_per_device(&self) -> bool {
+        self.size == Size::PerDevice
+    }
+
     pub fn fixed_count(&self) -> Option<usize> {
         if let Size::Count(count) = self.size { Some(count) } else { None }
     }

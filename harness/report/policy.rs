@@ -28,7 +28,9 @@ impl Policy {
 
     /// The flag under which this result fails the run, if any.
     pub fn objection(&self, case: &CaseResult) -> Option<&'static str> {
-        if matches!(case.outcome(), Outcome::Skipped | Outcome::Inconclusive) && self.demands(&case.marks) {
+        if matches!(case.outcome(), Outcome::Skipped | Outcome::Inconclusive | Outcome::NotRun)
+            && self.demands(&case.marks)
+        {
             Some("--must-run")
         } else {
             (self.fail_on_new_skips && self.is_new_skip(case)).then_some("--fail-on-new-skips")

@@ -41,12 +41,16 @@ impl Earlier {
     }
 }
 
-/// A baseline is a JSON report that holds figures alone. Those of other cases stay in it, and a case
-/// that failed never replaces its own.
+/// A baseline is a JSON report that holds figures alone. Those of other cases stay in it, and only a
+/// pass replaces a case's own, so that a regression cannot become the norm.
 pub fn save_baseline(path: &Path, cases: &[CaseResult]) -> Result<(), InputError> {
     let mut baseline = existing_baseline(path)?;
-    for case in cases.iter().filter(|case| case.outcome().is_ok() || case.outcome() == Outcome::Inconclusive) {
-        if case.groups.as_ref().is_some_and(|groups| !groups.is_empty()) {
+    for case in cases {
+        let commands = |case: &CaseResult| case.benchmark.as_ref().map(|benchmark| benchmark.commands.clone());
+        let is_known = baseline.cases.iter().any(|other| other.id == case.id && commands(other) == commands(case));
+        let is_sound = case.outcome().is_ok() || (case.outcome() == Outcome::Inconclusive && !is_known);
+        // Figures that `--repeat-from` has brought come without their samples.
+        if is_sound && case.groups.iter().flatten().any(|group| !group.times_us.is_empty()) {
             baseline.cases.retain(|other| other.id != case.id);
             let (id, groups, benchmark) = (case.id.clone(), case.groups.clone(), case.benchmark.clone());
             baseline.cases.push(CaseResult { id, groups, benchmark, ..CaseResult::default() });

@@ -84,9 +84,12 @@ impl Sheet {
         while self.read_record()? {
             let is_blank = |cell: &[u8]| cell.trim_ascii().is_empty();
             let has_digit = self.record.as_slice().iter().any(u8::is_ascii_digit);
-            if self.record.iter().all(is_blank)
-                || self.record[0].starts_with(b"#")
-                || (!has_digit && headings(&self.record) == self.columns)
+            // A spreadsheet's errors, such as #N/A, begin alike.
+            let first = self.record.get(0).unwrap_or_default();
+            let is_comment = first.starts_with(b"# ")
+                || first == b"#"
+                || (first.starts_with(b"#") && self.record.len() < self.columns.len());
+            if self.record.iter().all(is_blank) || is_comment || (!has_digit && headings(&self.record) == self.columns)
             {
                 continue;
             } else if !self.record.iter().skip(self.columns.len()).all(is_blank) {

@@ -4,6 +4,8 @@ use std::time::Instant;
 
 use super::Group;
 use crate::execute::crew::Crew;
+use crate::model::exit::Exit;
+use crate::model::judge::Ending;
 use crate::model::ranks::name_ranks;
 use crate::suite::ranks::{Action, Fault};
 use crate::sys::lock;
@@ -14,7 +16,7 @@ enum Phase {
     StrikesAt(Instant),
     ResumesAt(Instant),
     Done,
-    /// Its ranks had ended by then.
+    /// One of its ranks had ended by then.
     Missed,
 }
 
@@ -22,6 +24,8 @@ pub struct Injection {
     fault: Fault,
     ranks: Vec<usize>,
     phase: Phase,
+    /// The members of the crew that it killed or stopped.
+    struck: Vec<usize>,
 }
 
 impl Injection {
@@ -33,7 +37,7 @@ impl Injection {
             ranks.truncate(count);
             ranks.sort_unstable();
         }
-        Self { fault: fault.clone(), ranks, phase: Phase::Waiting }
+        Self { fault: fault.clone(), ranks, phase: Phase::Waiting, struck: Vec::new() }
     }
 
     /// Does whatever has become due.
@@ -47,10 +51,13 @@ impl Injection {
         let running = || members.iter().filter(|member| member.ending.is_none());
         let signal = |signal| running().for_each(|member| member.process.signal(signal));
         self.phase = match self.phase {
-            Phase::StrikesAt(at) if at <= now && running().next().is_none() => Phase::Missed,
+            Phase::StrikesAt(at) if at <= now && running().count() < members.len() => Phase::Missed,
             Phase::StrikesAt(at) if at <= now => {
                 signal(if self.fault.action == Action::Kill { libc::SIGKILL } else { libc::SIGSTOP });
-                group.victims.extend(self.ranks.iter().filter(|_| self.fault.action != Action::Delay));
+                if self.fault.action != Action::Delay {
+                    group.victims.extend(&self.ranks);
+                    self.struck = group.members(&self.ranks);
+                }
                 self.fault.duration.map_or(Phase::Done, |duration| Phase::ResumesAt(now + duration.0))
             }
             Phase::ResumesAt(at) if at <= now => {
@@ -67,8 +74,12 @@ impl Injection {
     }
 
     /// A test of a fault that never struck has tested nothing.
-    pub fn omission(&self) -> Option<String> {
-        let has_struck = matches!(self.phase, Phase::Done | Phase::ResumesAt(_));
+    pub fn omission(&self, crew: &Crew) -> Option<String> {
+        let escaped = |&member: &usize| {
+            let member = &crew.members[member];
+            matches!(member.ending, Some(Ending::Exited(Exit::Code(_)))) && !member.dismissed
+        };
+        let has_struck = matches!(self.phase, Phase::Done | Phase::ResumesAt(_)) && !self.struck.iter().any(escaped);
         (!has_struck).then(|| format!("the job ended before the fault for {} struck", name_ranks(&self.ranks)))
     }
 }

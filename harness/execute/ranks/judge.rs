@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Group;
 use crate::execute::Halt;
 use crate::execute::crew::Crew;
-use crate::execute::pair::judge_output;
+use crate::execute::pair::{judge_forbidden, judge_output};
 use crate::model::Role;
 use crate::model::exit::{Exit, TIMEOUT};
 use crate::model::judge::{Ending, Verdict};
@@ -32,7 +32,9 @@ impl Group {
         let is_meant_to_fail = self.case.get(|spec| spec.expect) == Some(Expect::NoDeadlock);
         let by_exits = if is_meant_to_fail { self.judge_no_deadlock(crew) } else { self.judge_exits(crew) };
         let members: Vec<_> = (0..self.ranks.len()).filter_map(|rank| self.member(crew, rank)).collect();
-        let verdict = judge_output(&self.case, &members, by_exits);
+        // Ranks that have been replaced need not have said everything, but what they did say counts.
+        let ever: Vec<_> = crew.members.iter().filter(|member| member.launch.seat.role == Role::Rank).collect();
+        let verdict = judge_output(&self.case, &members, judge_forbidden(&self.case, &ever, by_exits));
         if !verdict.is_pass() {
             return Ok(verdict);
         }
@@ -40,7 +42,15 @@ impl Group {
     }
 
     fn skip(&self, crew: &Crew) -> Option<Verdict> {
-        self.ranks_where(crew, |state| state == RankState::Skipped).first().map(|&rank| self.verdict_of(crew, rank))
+        let first = *self.ranks_where(crew, |state| state == RankState::Skipped).first()?;
+        let skip = self.verdict_of(crew, first);
+        let is_disputed =
+            self.rules.unanimous_skip && (0..self.ranks.len()).any(|rank| self.verdict_of(crew, rank) != skip);
+        Some(if is_disputed {
+            Verdict::fail(format!("{}, which not all ranks gave", self.describe(crew, first)))
+        } else {
+            skip
+        })
     }
 
     fn judge_exits(&self, crew: &Crew) -> Verdict {

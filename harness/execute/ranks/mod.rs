@@ -167,7 +167,12 @@ impl Group {
             began,
             limit,
             |member| if ready.is_some() { member.ready } else { member.pid.is_some() },
-        )
+        )?;
+        // Silence while waiting for the launcher or for slower ranks does not count.
+        self.members(ranks)
+            .into_iter()
+            .for_each(|member| lock(&crew.members[member].tap).capture.last_output = Instant::now());
+        Ok(())
     }
 
     fn start_launchers(&mut self, crew: &mut Crew, token: &str) -> Result<(), Halt> {
@@ -211,13 +216,20 @@ impl Group {
             };
             crew.ended.iter().copied().find(|member| !has_reached(&crew.members[*member]) && is_awaited(member))
         };
+        // A skip, or a failure after the start, is the supervisor's to judge, and the rest may never come.
+        let is_decided = |crew: &Crew| {
+            let decides = |&rank: &usize| match self.state(crew, rank) {
+                RankState::Skipped => true,
+                RankState::Errored | RankState::Died => self.member(crew, rank).is_some_and(|it| it.ready),
+                _ => false,
+            };
+            !crew.ended.is_empty() && ranks.iter().any(decides)
+        };
         let patience = limit.map(|limit| limit.saturating_sub(began.elapsed()));
-        crew.wait(patience, |crew| late(crew).is_none() || quitter(crew).is_some())?;
-        if let Some(member) = quitter(crew).map(|member| &crew.members[member]) {
-            let verdict = self.rules.process(member.ending.unwrap_or(Ending::Stopped));
-            if verdict.outcome == Outcome::Skipped && member.launch.seat.role == Role::Rank {
-                return Err(Halt::Verdict(verdict));
-            }
+        crew.wait(patience, |crew| late(crew).is_none() || quitter(crew).is_some() || is_decided(crew))?;
+        if is_decided(crew) {
+            return Ok(());
+        } else if let Some(member) = quitter(crew).map(|member| &crew.members[member]) {
             let exit = member.exit.unwrap_or(Exit::SUCCESS);
             return Err(Halt::error(format!("{} ended with {exit} before the ranks were ready", member.name)));
         }

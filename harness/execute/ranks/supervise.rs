@@ -32,7 +32,7 @@ impl Group {
         self.shut_down(crew, ending)?;
         let status = result.workers.insert(self.status(crew));
         let verdict = self.judge(crew, status, unread)?;
-        Ok(match faults.iter().find_map(Injection::omission) {
+        Ok(match faults.iter().find_map(|fault| fault.omission(crew)) {
             Some(omission) if verdict.is_pass() => Verdict::fail(omission),
             _ if ending != Ending::Stopped && verdict.outcome != Outcome::Failed => self.rules.process(ending),
             _ => verdict,

@@ -82,7 +82,7 @@ fn a_later_run_is_held_to_a_baseline() {
     run("103 104 105", "").ends("passed", "");
     run("119 120 121", "--save-baseline b.json").exits(1).ends("failed", "20.0% slower than the baseline's 100.000 us");
     run("119 120 121", "--tolerance 25%").ends("passed", "");
-    run("60 120 180", "").exits(0).ends("inconclusive", "within the noise");
+    run("60 120 180", "--save-baseline b.json").exits(0).ends("inconclusive", "within the noise");
     run("119 120 121", "--set n=2").ends("inconclusive", "other commands");
     assert_eq!(sandbox.json("b.json")["cases"][0]["groups"][0]["median_time_us"], 100.0);
 }
@@ -139,6 +139,13 @@ fn the_environment_in_a_json_file_reaches_no_report() {
     );
     assert_eq!(sandbox.run("--out out").exits(0).cases()[0]["groups"][0]["median_time_us"], 1.5);
     assert_eq!(sandbox.tool("grep").args(["-rq", "hidden", "out"]).status().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_stale_output_file_does_not_pass() {
+    let sandbox = study("command: 'true', output_file: old.txt", "true");
+    sandbox.write("old.txt", "8 B 1");
+    sandbox.run("").exits(1).ends("failed", "`output_file`");
 }
 
 #[test]

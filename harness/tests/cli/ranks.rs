@@ -96,6 +96,19 @@ fn a_start_fails_in_three_ways(#[case] keys: &str, #[case] script: &str, #[case]
     assert_eq!(sandbox.survivors(), [""; 0]);
 }
 
+#[rstest]
+#[case("ready: up", "test $RANK = 1 && sleep 600; echo up; exit 7", "", "rank 0: exit 7")]
+#[case("", "test $RANK = 0 || exit 61", "--unanimous-skip", "which not all ranks gave")]
+#[case(
+    "max_restarts: 1, forbid_output: corrupt",
+    "test $RESTART_COUNT || { echo corrupt; exit 1; }",
+    "",
+    "forbidden output"
+)]
+fn a_failure_is_not_covered_up(#[case] keys: &str, #[case] script: &str, #[case] flags: &str, #[case] reason: &str) {
+    ranks(&format!("ranks: 2, {keys}"), script).run(flags).exits(1).ends("failed", reason);
+}
+
 #[test]
 fn unknown_capacity_limits_nothing() {
     ranks("ranks: 2, resources: {licence: 100, cpu: 0.25}", "true").run("").exits(0);

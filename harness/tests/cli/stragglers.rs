@@ -29,6 +29,8 @@ fn printing(keys: &str, script: &str) -> Sandbox {
 #[case("", "test $RANK = 1 || sample step 1", "failed", "no samples from rank 1")]
 #[case("", "sample step 1; test $RANK = 0 || sample save 1", "failed", "no samples of `save` from rank 0")]
 #[case("sections: {save: ignore}", "sample step 1; test $RANK = 0 || sample save 1", "passed", "")]
+#[case("max_time: 14", "sample step 1; exec sleep 600", "failed", "had stopped reporting")]
+#[case("max_time: 2", "while sleep 0.05; do sample step 1; done", "passed", "")]
 #[case("", "true", "failed", "no samples")]
 #[case("", "sample step 1; sample step NaN 1", "failed", "NaN")]
 #[case("", "sample step 1 5", "inconclusive", "too few samples")]
@@ -108,6 +110,7 @@ fn sheets_are_read_as_people_save_them(#[case] header: &str, #[case] row: &str) 
     2,
     "s.csv:3: `1,500` under `seconds` has another decimal mark"
 )]
+#[case("seconds,rank,section\n# a note\n#N/A,0,step", 2, "s.csv:3: `#N/A`")]
 #[case("rank,seconds\n0,1", 2, "no header with the columns")]
 #[case("rank,section,seconds\n0,step,nan", 1, "NaN")]
 #[case("rank,section,seconds\n0,step,1\n2,step,1", 1, "no samples from rank 1")]

@@ -67,6 +67,10 @@ fn in_a_slurm_job() {
     let slurm = Slurm::start(&mut sandbox, 2);
     let ran = slurm.in_job(&sandbox, "run -k tcp-pingpong -m probe").finish().exits(0).ends("passed", "");
     assert_eq!([&ran.process(0, 0)["host"], &ran.process(0, 1)["host"]], ["n1", "n2"]);
+    sandbox.program("fabrun", r#"exec "$EXE" "$@""#);
+    let example = format!("sbatch --wait {}/fixtures/ci/slurm.sbatch -m 'probe and smoke'", crate::support::REPOSITORY);
+    crate::support::succeed(&mut slurm.client(&sandbox, &example));
+    sandbox.fabrun("merge results/0 results/1 results/2 results/3").exits(0).says("4 passed");
     for launcher in ["builtin", "srun", "mpirun"] {
         check(&sandbox, launcher, |arguments| slurm.in_job(&sandbox, arguments).finish());
     }

@@ -6,6 +6,7 @@ mod support;
 mod cargo;
 mod launchers;
 mod libfabric;
+mod manual;
 mod measuring;
 mod readers;
 mod ssh;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         cargo::trials(),
         launchers::trials(),
         libfabric::trials(),
+        manual::trials(),
         measuring::trials(),
         readers::trials(),
         ssh::trials(),
