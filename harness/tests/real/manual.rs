@@ -23,7 +23,7 @@ fn pages() -> Vec<(PathBuf, String)> {
 }
 
 /// Each page has a sandbox. `yaml` blocks are its files, `console` blocks are run and must print
-/// their lines with any numbers, and `sh` blocks, which need a cluster, are only planned.
+/// their lines with any numbers, and `sh` blocks, which need a cluster, are only planned, with the built-in suites.
 fn the_examples_run() {
     let (block, figures) = (Regex::new(r"(?s)```(\w+)\n(.*?)```").unwrap(), Regex::new(r"[0-9 ]+").unwrap());
     for (path, text) in pages() {
@@ -35,8 +35,9 @@ fn the_examples_run() {
                 "yaml" => sandbox.write(&body.lines().next().unwrap()[2..], body),
                 "sh" => {
                     for command in body.lines().filter(|line| line.starts_with("fabrun run")) {
-                        shell(&command.replace("fabrun run ", "fabrun plan ").replacen(" -t ", " --dry-run -t ", 1))
-                            .exits(0);
+                        let planned =
+                            command.replace("fabrun run ", "fabrun plan ").replacen(" -t ", " --dry-run -t ", 1);
+                        shell(&format!("mkdir -p elsewhere && cd elsewhere && {planned}")).exits(0);
                     }
                 }
                 "console" => {
