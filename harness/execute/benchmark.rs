@@ -87,10 +87,18 @@ impl Benchmark<'_> {
         let (case, earlier) = (self.study.case, self.study.run.settings.repeat_from.as_ref());
         let mut order: Vec<usize> = (0..case.variants.len()).collect();
         let mut originals = if let Some(earlier) = earlier {
-            let (mut groups, _) = earlier.of(&case.id).unwrap_or_default();
-            groups.retain(|group| case.variants.iter().any(|(variant, _)| is_of(group, variant)));
+            let (groups, _) = earlier.of(&case.id).unwrap_or_default();
+            let (groups, others): (Vec<_>, Vec<_>) =
+                groups.into_iter().partition(|group| case.variants.iter().any(|(variant, _)| is_of(group, variant)));
+            let path = earlier.path.display();
             if groups.is_empty() {
-                return Err(Halt::error(format!("{} has none of this case's variants", earlier.path.display())));
+                return Err(Halt::error(format!("{path} has none of this case's variants")));
+            }
+            if let Some(other) = others.first() {
+                let (count, example) = (others.len(), variant_label(&other.variant));
+                self.result.warnings.push(format!(
+                    "left out {count} of the groups in {path} that this case has no variant for, such as {example}"
+                ));
             }
             groups
         } else {

@@ -40,7 +40,8 @@ impl fmt::Display for Exit {
         match (*self, Errno::from_raw(self.code())) {
             (Self::Signal(_), _) => write!(formatter, "killed by {}", self.signal_name().unwrap_or_default()),
             (Self::Code(TIMEOUT), _) => write!(formatter, "timeout (exit {TIMEOUT})"),
-            (Self::Code(code), Errno::UnknownErrno) => write!(formatter, "exit {code}"),
+            // Exit 1 is every program's "failed", and rarely EPERM.
+            (Self::Code(code), Errno::UnknownErrno | Errno::EPERM) => write!(formatter, "exit {code}"),
             (Self::Code(code), errno) => write!(formatter, "exit {code} ({errno:?})"),
         }
     }

@@ -162,8 +162,8 @@ pub fn read_summary(path: &Path) -> Result<Vec<Group>, InputError> {
                     .and_then(text)
                     .map(|it| it.to_lowercase().replace(['-', ' '], "_")),
                 samples: sheet.whole_number(samples)? as usize,
-                median_time_us: sheet.number(median)?,
-                cv_percent: sheet.number(cv)?,
+                median_time_us: sheet.finite_number(median)?,
+                cv_percent: sheet.finite_number(cv)?,
                 ..Group::default()
             });
         }

@@ -132,6 +132,13 @@ impl Sheet {
         text.parse().or_else(|_| plain()).map_err(|_| problem("is not a number"))
     }
 
+    pub fn finite_number(&self, column: usize) -> Result<f64, InputError> {
+        match self.number(column)? {
+            number if number.is_finite() => Ok(number),
+            number => Err(self.error(format!("`{number}` under `{}` is not a measurement", self.columns[column]))),
+        }
+    }
+
     /// A count, which a spreadsheet may have saved as `3.0` or `1,024`.
     pub fn whole_number(&self, column: usize) -> Result<u64, InputError> {
         let text = self.text(column);

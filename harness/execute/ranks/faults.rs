@@ -79,7 +79,9 @@ impl Injection {
             let member = &crew.members[member];
             matches!(member.ending, Some(Ending::Exited(Exit::Code(_)))) && !member.dismissed
         };
-        let has_struck = matches!(self.phase, Phase::Done | Phase::ResumesAt(_)) && !self.struck.iter().any(escaped);
+        // The first death may end the other victims before their own signals arrive, so one is enough.
+        let all_escaped = !self.struck.is_empty() && self.struck.iter().all(escaped);
+        let has_struck = matches!(self.phase, Phase::Done | Phase::ResumesAt(_)) && !all_escaped;
         (!has_struck).then(|| format!("the job ended before the fault for {} struck", name_ranks(&self.ranks)))
     }
 }

@@ -53,8 +53,10 @@ function detailsView(item) {
   const earlier = (item.earlier_attempts ?? []).map((it) => `an earlier attempt: ${it.outcome}: ${it.reason}`);
   const charts = [...(item.groups ? benchmarkCharts(item.groups) : []), ...(item.straggler ? stragglerCharts(item.straggler) : [])];
   const processes = item.processes.map((process, position) => () => processView(process, item.commands[position]));
-  const rest = element("details", "", element("summary", "", `${processes.length - MAX_PROCESSES} more processes`));
-  rest.addEventListener("toggle", () => rest.append(...processes.slice(MAX_PROCESSES).map((make) => make())), { once: true });
+  // Under a chart, the many launches behind it are folded away.
+  const shown = item.sweep || charts.length > 0 ? 0 : MAX_PROCESSES;
+  const rest = element("details", "", element("summary", "", `${shown ? "more " : ""}processes: ${processes.length - shown}`));
+  rest.addEventListener("toggle", () => rest.append(...processes.slice(shown).map((make) => make())), { once: true });
   return element(
     "div",
     "",
@@ -62,8 +64,8 @@ function detailsView(item) {
     ...[...(item.warnings ?? []), ...earlier].map((note) => element("div", "other", note)),
     element("div", "charts", ...charts),
     item.sweep ? heatMap(item.sweep) : item.measurements && element("pre", "", item.measurements),
-    ...processes.slice(0, MAX_PROCESSES).map((make) => make()),
-    processes.length > MAX_PROCESSES ? rest : "",
+    ...processes.slice(0, shown).map((make) => make()),
+    processes.length > shown ? rest : "",
   );
 }
 

@@ -53,6 +53,16 @@ fn the_repeat_starts_from_a_foreign_summary() {
 }
 
 #[test]
+fn no_row_of_a_summary_is_lost_in_silence() {
+    let sandbox = study("variants: {v: a}, command: bench", "echo 11 11");
+    let header = "v,size_bytes,samples,median_time_us,cycle_cv_percent";
+    sandbox.write("summary.csv", format!("{header}\na,8,20,10,1\nb,8,20,10,9\n"));
+    sandbox.run("--repeat-from summary.csv").exits(0).says("no variant for, such as v=b");
+    sandbox.write("summary.csv", format!("{header}\na,8,20,10,NaN\n"));
+    sandbox.run("--repeat-from summary.csv").exits(2).says("summary.csv:2: `NaN` under `cycle_cv_percent`");
+}
+
+#[test]
 fn a_variant_stays_text_in_a_spreadsheet() {
     let sandbox = study("variants: {v: '=1+1'}, command: bench", "echo 1 1");
     let ran = sandbox.run("").ends("passed", "no group is noisy");

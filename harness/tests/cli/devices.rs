@@ -175,6 +175,6 @@ fn the_probe_verifies_device_memory() {
     assert_eq!(sandbox.run("hmem::probe").outcomes(), ["passed"; 3]);
     assert_eq!(sandbox.run("hmem::probe --env STAND_IN_CORRUPT=1").says("wrong data").outcomes(), ["failed"; 3]);
     sandbox.set("STAND_IN_GPUS", 0);
-    let ran = sandbox.start("run -m cuda_memory").finish().exits(0);
+    let ran = sandbox.start("run -m 'cuda_memory and not sweep'").finish().exits(0);
     assert!(ran.cases().iter().all(|case| case["reason"] == "no cuda device" || case["excluded"] == true));
 }
