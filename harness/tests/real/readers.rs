@@ -25,11 +25,14 @@ fn browse(sandbox: &Sandbox, fragment: &str, script: &str) -> String {
     let mut chromium = sandbox.tool("chromium");
     chromium.args([
         "--headless",
-        "--no-sandbox",
         "--disable-gpu",
+        "--disable-background-networking",
+        "--no-first-run",
         "--user-data-dir=profile",
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]);
+    // Chromium does not start as root otherwise.
+    chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
     let page =
         succeed(chromium.arg("--dump-dom").arg(format!("file://{}#{fragment}", sandbox.path("page.html").display())));
     page[page.find("<body").unwrap()..page.find("<script id=").unwrap()].to_owned()
