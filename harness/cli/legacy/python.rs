@@ -13,6 +13,7 @@ const OWN_CATALOGUES: [&str; 3] = ["efa", "shm", "sm2"];
 #[derive(Debug, Parser)]
 #[command(name = "runfabtests.py", args_override_self = true, infer_long_args = true)]
 pub struct Python {
+    #[arg(value_parser = unquoted)]
     provider: String,
     server_id: String,
     client_id: String,
@@ -39,6 +40,11 @@ pub struct Python {
     randomize_seed: Option<u64>,
     #[command(flatten)]
     common: Common,
+}
+
+/// The Python runner gives the provider to a shell as it is, so its users quote `core;util` twice.
+fn unquoted(provider: &str) -> Result<String, shell_words::ParseError> {
+    Ok(shell_words::split(provider)?.join(" "))
 }
 
 impl Python {

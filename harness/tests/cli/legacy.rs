@@ -50,6 +50,15 @@ fn pr_ci_shortens_the_size_list() {
 }
 
 #[test]
+fn a_provider_may_be_quoted_for_a_shell() {
+    for provider in ["tcp;ofi_rxm", r#""tcp;ofi_rxm""#, r"tcp\;ofi_rxm"] {
+        assert!(
+            dry_run(&format!("runfabtests.py -t functional '{provider}' a b")).argv(0, 0).contains("-p tcp;ofi_rxm ")
+        );
+    }
+}
+
+#[test]
 fn intels_flags_reach_the_commands() {
     let plan = dry_run(
         "runfabtests.sh -T 300 -vvv -p /bin2 -S -s ib0 -c ib1 -N -t short -C '-H' -L '-D dev' -e 'ubertest,-U' -R \
