@@ -26,18 +26,25 @@ pub fn listing() {
         let took = median_ms(9, || assert_eq!(sandbox.fabrun("list --all").lines().len(), cases));
         println!("listing {cases} cases: {took:.0} ms, {:.0} MB", cost(sandbox.command("list --all")).megabytes);
     }
-    let until_start = |sandbox: &Sandbox, id: &str| {
-        let mut times: Vec<f64> = Vec::new();
-        for _ in 0..21 {
-            let began = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos();
-            let ran = sandbox.start(&format!("run --exact {id}")).finish().exits(0);
-            times.push((ran.output(0, 0).trim().parse::<u128>().unwrap() - began) as f64 / 1e6);
-        }
-        times.sort_by(f64::total_cmp);
-        times[10]
+    let sandbox = suite(10_000, "date +%s%N");
+    let under_fabrun =
+        until_clock(|| sandbox.start("run --exact s::t77[7-7]").finish().exits(0).output(0, 0).to_owned());
+    let by_hand = until_clock(|| succeed(sandbox.tool("date").arg("+%s%N")));
+    println!(
+        "one of 10,000 cases by --exact: starts {:.1} ms later than by hand ({by_hand:.1} ms)",
+        under_fabrun - by_hand
+    );
+}
+
+/// The median time, in milliseconds, until the moment that `print_clock` prints.
+fn until_clock(print_clock: impl Fn() -> String) -> f64 {
+    let time = |_| {
+        let began = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos();
+        print_clock().trim().parse::<u128>().unwrap() - began
     };
-    let took = until_start(&suite(10_000, "date +%s%N"), "s::t77[7-7]");
-    println!("one of 10,000 cases by --exact: {took:.1} ms until its program reads the clock");
+    let mut times: Vec<u128> = (0..51).map(time).collect();
+    times.sort_unstable();
+    times[25] as f64 / 1e6
 }
 
 /// The same 1,000 commands under each runner, two at a time.
