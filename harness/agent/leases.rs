@@ -44,7 +44,7 @@ impl Leases {
     pub fn open() -> io::Result<Self> {
         let directory = std::env::var_os("FABRUN_LEASE_DIR").map_or("/tmp".into(), PathBuf::from);
         let path = directory.join("fabrun.leases");
-        let file = open_shared(&path).map_err(|error| {
+        let file = std::fs::create_dir_all(&directory).and_then(|()| open_shared(&path)).map_err(|error| {
             io::Error::other(format!("cannot use {}: {error}; remove it, or set FABRUN_LEASE_DIR", path.display()))
         })?;
         Ok(Self { file, locks: HashMap::new(), granted: HashMap::new(), next_port: fastrand::u16(PORTS) })

@@ -73,3 +73,11 @@ fn a_planted_lease_file_is_refused() {
     sandbox.run("").exits(3).says("FABRUN_LEASE_DIR");
     assert_eq!(sandbox.read("precious"), "mine");
 }
+
+#[test]
+fn the_lease_directory_is_made() {
+    let mut sandbox = Sandbox::with_test("command: 'true'");
+    sandbox.set("FABRUN_LEASE_DIR", "new/leases");
+    sandbox.run("").exits(0);
+    assert!(sandbox.path("new/leases/fabrun.leases").exists());
+}
