@@ -7,7 +7,8 @@ use regex::Regex;
 use crate::support::{REPOSITORY, Ran, Sandbox};
 
 crate::trials! {
-    [] => the_examples_run, every_flag_and_key_is_documented, links_lead_somewhere, imports_run_one_way;
+    ["fi_info"] => the_examples_run;
+    [] => every_flag_and_key_is_documented, links_lead_somewhere, imports_run_one_way;
 }
 
 fn files(directory: &Path, ending: &str) -> Vec<PathBuf> {
