@@ -50,8 +50,10 @@ impl Sheet {
         if matches!(preview[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]) {
             (preview, rest) = (read_text_up_to(path, MAX_UTF16_BYTES)?.into_bytes(), Box::new(std::io::empty()));
         }
-        let is_header =
-            |record: &ByteRecord| required.iter().all(|name| headings(record).iter().any(|own| own == name));
+        let is_header = |record: &ByteRecord| {
+            let headings = headings(record);
+            required.iter().all(|name| headings.iter().any(|own| own == name))
+        };
         let start = &preview[..preview.len().min(PREVIEW_BYTES as usize)];
         let has_header = |&separator: &u8| reader(separator, start).byte_records().flatten().any(|it| is_header(&it));
         let Some(separator) = SEPARATORS.into_iter().find(has_header) else { return Ok(None) };
@@ -110,6 +112,10 @@ impl Sheet {
         InputError::at(format!("{}:{}", self.name, self.record.position().map_or(0, csv::Position::line)), message)
     }
 
+    fn bad_cell(&self, column: usize, why: &str) -> InputError {
+        self.error(format!("`{:.40}` under `{}` {why}", self.text(column), self.columns[column]))
+    }
+
     pub fn text(&self, column: usize) -> std::borrow::Cow<'_, str> {
         let cell = self.record.get(column).unwrap_or_default().trim_ascii();
         // A quote after a space is not CSV's, and a leading apostrophe keeps a cell from being a formula.
@@ -119,7 +125,7 @@ impl Sheet {
 
     pub fn number(&self, column: usize) -> Result<f64, InputError> {
         let text = self.text(column);
-        let problem = |why: &str| self.error(format!("`{text:.40}` under `{}` {why}", self.columns[column]));
+        let problem = |why| self.bad_cell(column, why);
         let mark = text.chars().rfind(|&c| c == '.' || c == ',');
         if mark.is_some() && self.mark.replace(mark).is_some_and(|earlier| Some(earlier) != mark) {
             return Err(problem("has another decimal mark than the numbers before it; leave thousands separators out"));
@@ -135,7 +141,7 @@ impl Sheet {
     pub fn finite_number(&self, column: usize) -> Result<f64, InputError> {
         match self.number(column)? {
             number if number.is_finite() => Ok(number),
-            number => Err(self.error(format!("`{number}` under `{}` is not a measurement", self.columns[column]))),
+            _ => Err(self.bad_cell(column, "is not a measurement")),
         }
     }
 
@@ -152,8 +158,7 @@ impl Sheet {
                 _ => None,
             }
         };
-        let problem = || self.error(format!("`{text:.40}` under `{}` is not a whole number", self.columns[column]));
-        text.parse().ok().or_else(as_saved).ok_or_else(problem)
+        text.parse().ok().or_else(as_saved).ok_or_else(|| self.bad_cell(column, "is not a whole number"))
     }
 }
 

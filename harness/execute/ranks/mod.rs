@@ -208,7 +208,7 @@ impl Group {
         has_reached: impl Fn(&Member) -> bool,
     ) -> Result<(), Halt> {
         let members = self.members(ranks);
-        let late = |crew: &Crew| members.iter().position(|&member| !has_reached(&crew.members[member]));
+        let have_all_reached = |crew: &Crew| members.iter().all(|&member| has_reached(&crew.members[member]));
         let quitter = |crew: &Crew| {
             let is_awaited = |member: &usize| {
                 members.contains(member)
@@ -226,7 +226,7 @@ impl Group {
             !crew.ended.is_empty() && ranks.iter().any(decides)
         };
         let patience = limit.map(|limit| limit.saturating_sub(began.elapsed()));
-        crew.wait(patience, |crew| late(crew).is_none() || quitter(crew).is_some() || is_decided(crew))?;
+        crew.wait(patience, |crew| have_all_reached(crew) || quitter(crew).is_some() || is_decided(crew))?;
         if is_decided(crew) {
             return Ok(());
         } else if let Some(member) = quitter(crew).map(|member| &crew.members[member]) {
