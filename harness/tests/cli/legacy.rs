@@ -5,7 +5,7 @@ use rstest::rstest;
 use crate::support::{FABRUN, Ran, Sandbox};
 
 /// Every program of the quick set exits with the code in the file `<program>.<side>`, or else 0.
-fn fabtests() -> Sandbox {
+pub fn fabtests() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.program(
         "stand-in",

@@ -6,7 +6,7 @@ use crate::support::{REPOSITORY, Ran, Sandbox};
 
 crate::trials! {
     ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault, a_downstream_crate_mixes_rust_and_yaml,
-        a_downstream_crate_drives_a_worker_group;
+        a_downstream_crate_drives_a_worker_group, a_program_for_the_first_release_still_works;
     ["cargo-nextest"] => nextest_partitions_and_skips;
 }
 
@@ -67,5 +67,11 @@ fn a_downstream_crate_mixes_rust_and_yaml() {
 fn a_downstream_crate_drives_a_worker_group() {
     let arguments =
         format!("test -p fabrun-example --test worker_group -- --project {REPOSITORY}/harness/example group::");
+    cargo(&Sandbox::new(), &arguments).exits(0).says("4 passed");
+}
+
+fn a_program_for_the_first_release_still_works() {
+    let arguments =
+        format!("test -p fabrun-example --test released_api -- --project {REPOSITORY}/harness/example released::");
     cargo(&Sandbox::new(), &arguments).exits(0).says("4 passed");
 }

@@ -24,9 +24,9 @@ fn pages() -> Vec<(PathBuf, String)> {
 }
 
 /// Each page has a sandbox. `yaml` blocks are its files, `console` blocks are run and must print
-/// their lines with any numbers, and `sh` blocks, which need a cluster, are only planned, with the built-in suites.
+/// their lines with any times, and `sh` blocks, which need a cluster, are only planned, with the built-in suites.
 fn the_examples_run() {
-    let (block, figures) = (Regex::new(r"(?s)```(\w+)\n(.*?)```").unwrap(), Regex::new(r"[0-9 ]+").unwrap());
+    let block = Regex::new(r"(?s)```(\w+)\n(.*?)```").unwrap();
     for (path, text) in pages() {
         let sandbox = Sandbox::new();
         sandbox.program("fabrun", r#"exec "$EXE" "$@""#);
@@ -46,10 +46,10 @@ fn the_examples_run() {
                         let command = step.lines().next().unwrap();
                         let ran =
                             shell(command).exits(command.split_once("# exits ").map_or(0, |it| it.1.parse().unwrap()));
-                        let printed = figures.replace_all(&ran.stdout, " ");
+                        let printed = without_times(&ran.stdout);
                         for line in step.lines().skip(1).filter(|&line| line != "…") {
                             assert!(
-                                printed.contains(&*figures.replace_all(line, " ")),
+                                printed.contains(&without_times(line)),
                                 "{}: no `{line}` in:\n{}",
                                 path.display(),
                                 ran.stdout
@@ -63,6 +63,13 @@ fn the_examples_run() {
         let has_files = sandbox.path("suites").exists();
         assert!(!has_files || sandbox.fabrun("list --all").code == 0);
     }
+}
+
+/// A table's columns are as wide as its figures, so spaces are not counted either.
+fn without_times(text: &str) -> String {
+    let text = Regex::new(r"\d+\.\d+s\b").unwrap().replace_all(text, "TIME");
+    // The leading space keeps "5 passed" from matching "15 passed".
+    format!(" {}", text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 fn every_flag_and_key_is_documented() {
