@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
 /// The largest suite, fixture, exclusion or hosts file.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -32,13 +34,19 @@ pub fn read_text(path: &Path) -> Result<String, InputError> {
 }
 
 pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String, InputError> {
-    decode(read_bytes(path, limit)?).map_err(|why| InputError::at(path.display(), why))
+    let decoded = decode(&read_bytes(path, limit)?);
+    match decoded.first_bad_line {
+        Some(line) => {
+            let message = format!("line {line} is not valid {}; save the file as UTF-8", decoded.encoding.name());
+            Err(InputError::at(path.display(), message))
+        }
+        None => Ok(decoded.text),
+    }
 }
 
 /// Like `read_text_up_to`, for what programs print: bytes that are no text do not matter.
 pub fn read_log(path: &Path, limit: u64) -> Result<String, InputError> {
-    let bytes = read_bytes(path, limit)?;
-    Ok(decode(bytes.clone()).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned()))
+    Ok(decode(&read_bytes(path, limit)?).text)
 }
 
 fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, InputError> {
@@ -67,38 +75,85 @@ pub fn spool(path: &Path) -> Result<Option<tempfile::NamedTempFile>, InputError>
             _ => Ok(copy),
         }
     };
-    (!path.is_file()).then(copy).transpose().map_err(|error| unreadable(path, error))
+    if path.is_file() {
+        return Ok(None);
+    }
+    copy().map(Some).map_err(|error| unreadable(path, error))
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16(&units).map_err(|_| "the file is not valid UTF-16".to_owned())
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            format!("line {line} is not valid UTF-8; save the file as UTF-8")
-        })?,
-    };
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() })
+struct Decoded {
+    text: String,
+    encoding: &'static Encoding,
+    first_bad_line: Option<usize>,
 }
 
-/// "unknown WHAT `word`", with the nearest valid word.
-pub fn unknown<S: AsRef<str>>(what: &str, word: &str, valid: impl IntoIterator<Item = S>) -> String {
-    let mut valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
+fn decode(bytes: &[u8]) -> Decoded {
+    // A BOM overrides this. Without one, UTF-16 shows by the zero half of its first character.
+    let assumed = match bytes {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let (text, encoding, is_malformed) = assumed.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let mut first_bad_line = None;
+    if is_malformed {
+        first_bad_line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).map(|at| at + 1);
+    }
+    Decoded { text, encoding, first_bad_line }
+}
+
+/// A flag's or a key's value that does not have the wanted form.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("`{text}` is not {wanted}")]
+pub struct BadValue {
+    text: String,
+    wanted: &'static str,
+}
+
+impl BadValue {
+    pub fn new(text: &str, wanted: &'static str) -> Self {
+        Self { text: text.to_owned(), wanted }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("bad regex `{pattern}`: {cause}")]
+pub struct BadRegex {
+    pattern: String,
+    cause: String,
+}
+
+impl BadRegex {
+    pub fn new(pattern: &str, error: &regex::Error) -> Self {
+        // The lines before the last only draw the pattern again.
+        let description = error.to_string();
+        let cause = description.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Self { pattern: pattern.to_owned(), cause: cause.to_owned() }
+    }
+}
+
+/// A name that is not among the valid ones.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("unknown {what} `{name}`; {advice}")]
+pub struct UnknownName {
+    what: String,
+    name: String,
+    advice: String,
+}
+
+/// Suggests the nearest valid name, or else lists them all.
+pub fn unknown<S: AsRef<str>>(what: &str, name: &str, valid: impl IntoIterator<Item = S>) -> UnknownName {
+    let mut valid: Vec<String> = valid.into_iter().map(|valid| valid.as_ref().to_owned()).collect();
     valid.sort();
     valid.dedup();
-    let likeness = |name: &String| strsim::jaro_winkler(&word.to_lowercase(), &name.to_lowercase());
-    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.75 => format!("unknown {what} `{word}`; did you mean `{nearest}`?"),
-        Some(_) => format!("unknown {what} `{word}`; expected one of: {}", valid.join(", ")),
-        None => format!("unknown {what} `{word}`; none is defined"),
-    }
+    let likeness = |other: &String| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    let advice = match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.75 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("expected one of: {}", valid.join(", ")),
+        None => "none is defined".to_owned(),
+    };
+    UnknownName { what: what.to_owned(), name: name.to_owned(), advice }
 }
 
 #[cfg(test)]
@@ -109,9 +164,9 @@ mod tests {
     fn every_encoding_gives_the_same_text() {
         let little: Vec<u8> = "\u{feff}é: 1\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = "\u{feff}é: 1\n".encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [little, big, "\u{feff}é: 1\r".into()] {
-            assert_eq!(decode(bytes).unwrap(), "é: 1\n");
+        for bytes in [little[2..].to_vec(), little, big, "\u{feff}é: 1\r".into()] {
+            assert_eq!(decode(&bytes).text, "é: 1\n");
         }
-        assert!(decode(b"a\n\xe9".to_vec()).unwrap_err().contains("line 2"));
+        assert_eq!(decode(b"a\n\xe9").first_bad_line, Some(2));
     }
 }

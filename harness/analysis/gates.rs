@@ -12,6 +12,23 @@ use crate::yaml::{Bytes, inline_schema};
 
 pub const DEFAULT_TOLERANCE_PERCENT: f64 = 5.0;
 
+/// Each with its size in microseconds or GB/s.
+const UNITS: [(&str, f64); 9] = [
+    ("ns", 1e-3),
+    ("us", 1.0),
+    ("µs", 1.0),
+    ("ms", 1e3),
+    ("s", 1e6),
+    ("MB/s", 1e-3),
+    ("GB/s", 1.0),
+    ("Mbit/s", 0.125e-3),
+    ("Gbit/s", 0.125),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` needs a unit: {units}", units = UNITS.map(|unit| unit.0).join(", "))]
+pub struct NoUnit(String);
+
 /// A time or a bandwidth, with its unit.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
@@ -24,29 +41,15 @@ pub struct Quantity {
 }
 
 impl TryFrom<String> for Quantity {
-    type Error = String;
+    type Error = NoUnit;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        const UNITS: [(&str, f64); 9] = [
-            ("ns", 1e-3),
-            ("us", 1.0),
-            ("µs", 1.0),
-            ("ms", 1e3),
-            ("s", 1e6),
-            ("MB/s", 1e-3),
-            ("GB/s", 1.0),
-            ("Mbit/s", 0.125e-3),
-            ("Gbit/s", 0.125),
-        ];
+    fn try_from(text: String) -> Result<Self, NoUnit> {
         let read = |(unit, scale): (&'static str, f64)| {
             let number =
                 text.trim().strip_suffix(unit)?.trim().parse().ok().filter(|number: &f64| number.is_finite())?;
             Some(Self { is_time: !unit.contains('/'), number, unit: unit.to_owned(), scale })
         };
-        UNITS
-            .into_iter()
-            .find_map(read)
-            .ok_or_else(|| format!("`{text}` needs a unit: {}", UNITS.map(|unit| unit.0).join(", ")))
+        UNITS.into_iter().find_map(read).ok_or_else(|| NoUnit(text.clone()))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Plain statistics. Every function needs at least one value, and those of order need them sorted.
 
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
 pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_unstable_by(f64::total_cmp);
@@ -62,25 +64,6 @@ pub enum Confidence {
     Percent99,
 }
 
-/// Degrees of freedom, and Student's two-sided t at each confidence.
-const STUDENT: [(f64, [f64; 2]); 15] = [
-    (1.0, [12.706, 63.657]),
-    (2.0, [4.303, 9.925]),
-    (3.0, [3.182, 5.841]),
-    (4.0, [2.776, 4.604]),
-    (5.0, [2.571, 4.032]),
-    (6.0, [2.447, 3.707]),
-    (7.0, [2.365, 3.499]),
-    (8.0, [2.306, 3.355]),
-    (10.0, [2.228, 3.169]),
-    (12.0, [2.179, 3.055]),
-    (15.0, [2.131, 2.947]),
-    (20.0, [2.086, 2.845]),
-    (30.0, [2.042, 2.750]),
-    (60.0, [2.000, 2.660]),
-    (120.0, [1.980, 2.617]),
-];
-
 impl Noise {
     pub fn of_mean(values: &[f64]) -> Self {
         Self { variance: sample_deviation(values).powi(2) / values.len() as f64, freedom: (values.len() - 1) as f64 }
@@ -91,8 +74,15 @@ impl Noise {
         let variance = self.variance + other.variance;
         let freedom =
             variance.powi(2) / (self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom);
-        let row = STUDENT.iter().rfind(|(own, _)| *own <= freedom).unwrap_or(&STUDENT[0]);
-        row.1[confidence as usize] * variance.sqrt()
+        let upper_tail = match confidence {
+            Confidence::Percent95 => 0.975,
+            Confidence::Percent99 => 0.995,
+        };
+        match StudentsT::new(0.0, 1.0, freedom) {
+            Ok(student) => student.inverse_cdf(upper_tail) * variance.sqrt(),
+            // Without any noise there are no degrees of freedom either.
+            Err(_) => 0.0,
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use comfy_table::{CellAlignment, Table, presets};
+
 use crate::model::measure::{Group, Overhead, SectionKind, SectionScores, StragglerReport, SweepReport};
 use crate::model::result::CaseResult;
 
@@ -52,22 +54,29 @@ pub fn stragglers(report: &StragglerReport) -> String {
     text
 }
 
-/// The first column is set to the left and the others to the right.
-fn table(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> = rows.collect();
-    let shown = &rows[..rows.len().min(MAX_ROWS + 1)];
-    let width = |column: usize| shown.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let mut text = String::new();
-    for row in shown.iter().filter(|_| rows.len() > 1) {
-        let cells =
-            row.iter().enumerate().skip(1).map(|(column, cell)| format!("  {cell:>0$}", width(column).min(200)));
-        let _ = writeln!(text, "{:<2$}{}", row[0], cells.collect::<String>(), width(0).min(200));
+/// The first column is set to the left and the others to the right. Without rows it is empty.
+fn table(headings: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut rows = rows.fuse();
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings).add_rows(rows.by_ref().take(MAX_ROWS));
+    if table.is_empty() {
+        return String::new();
     }
-    text + &if rows.len() > shown.len() { format!("({} more rows)\n", rows.len() - shown.len()) } else { String::new() }
+    for column in table.column_iter_mut() {
+        if column.index == 0 {
+            column.set_padding((0, 0));
+        } else {
+            column.set_padding((2, 0)).set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    match rows.count() {
+        0 => format!("{table}\n"),
+        hidden => format!("{table}\n({hidden} more rows)\n"),
+    }
 }
 
 fn headed(headings: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
-    table([headings.split('|').map(str::to_owned).collect()].into_iter().chain(rows))
+    table(headings.split('|').map(str::to_owned).collect(), rows)
 }
 
 fn figure(value: impl Into<Option<f64>>) -> String {
@@ -79,11 +88,8 @@ fn matrix(report: &SweepReport) -> String {
     let row = |(host, times): (String, &Vec<Option<f64>>)| {
         [host].into_iter().chain(times.iter().take(MAX_ROWS).map(|&time| figure(time))).collect()
     };
-    table(
-        [[format!("us for {} B", report.size_bytes)].into_iter().chain(hosts()).collect()]
-            .into_iter()
-            .chain(hosts().zip(&report.matrix).map(row)),
-    )
+    let headings = [format!("us for {} B", report.size_bytes)].into_iter().chain(hosts());
+    table(headings.collect(), hosts().zip(&report.matrix).map(row))
 }
 
 pub fn groups(groups: &[Group]) -> String {

@@ -6,7 +6,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 
-use super::say;
+use crate::builtin::output::say;
 
 pub fn run(uuid: &str) -> io::Result<()> {
     let nvml = Nvml::init().map_err(io::Error::other)?;

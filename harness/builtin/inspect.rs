@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use nix::unistd::Pid;
 
-use super::say;
 use crate::agent::tree;
+use crate::builtin::output::say;
 
 const MAX_PROCESSES: usize = 8;
 

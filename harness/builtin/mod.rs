@@ -4,6 +4,7 @@ mod devices;
 mod gpu;
 mod gpu_health;
 mod inspect;
+mod output;
 mod probe;
 mod worker;
 
@@ -17,6 +18,7 @@ use crate::agent::protocol::ENVIRONMENT_MARKER;
 use crate::model::exit::Exit;
 use crate::plan::launcher::Launcher;
 use crate::report::terminal::warn;
+use output::say;
 
 #[derive(Debug, Parser)]
 #[command(name = "fabrun")]
@@ -79,10 +81,6 @@ fn keep_rank(launcher: Launcher, token: &str) -> io::Result<Exit> {
     let rank = launcher.rank_variables().iter().find_map(|name| std::env::var(name).ok());
     let rank = rank.ok_or_else(|| io::Error::other(format!("{} gave this process no rank", launcher.name())))?;
     agent::guest::attend(&agent::guest::name(token, &rank))
-}
-
-fn say(line: impl std::fmt::Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{line}")
 }
 
 fn print_environment() -> io::Result<()> {

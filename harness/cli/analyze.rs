@@ -13,7 +13,7 @@ use crate::analysis::groups::{self, Table};
 use crate::analysis::parse::Parser;
 use crate::analysis::straggler::{self, Detector, Settings};
 use crate::analysis::text;
-use crate::input::{self, InputError};
+use crate::input::{self, BadValue, InputError};
 use crate::model::judge::Verdict;
 use crate::model::measure::SectionKind;
 use crate::model::result::{CaseResult, FORMAT_VERSION, Outcome};
@@ -58,9 +58,9 @@ pub struct Analyze {
     baselines: BaselineOptions,
 }
 
-fn section(text: &str) -> Result<(String, SectionKind), String> {
+fn section(text: &str) -> Result<(String, SectionKind), BadValue> {
     let (name, kind) = assignment(text)?;
-    Ok((name, SectionKind::from_str(&kind, true).map_err(|_| "the kind is cpu, gpu, wait or ignore")?))
+    Ok((name, SectionKind::from_str(&kind, true).map_err(|_| BadValue::new(&kind, "cpu, gpu, wait or ignore"))?))
 }
 
 impl Analyze {

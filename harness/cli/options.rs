@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use crate::host::transport;
+use crate::input::BadValue;
 use crate::model::Memory;
 use crate::model::bool_expr::BoolExpr;
 use crate::model::result::Outcome;
@@ -367,26 +368,28 @@ impl Colour {
     }
 }
 
-pub fn assignment(text: &str) -> Result<(String, String), String> {
+pub fn assignment(text: &str) -> Result<(String, String), BadValue> {
     match text.split_once('=') {
         Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
-        _ => Err("expected NAME=VALUE".to_owned()),
+        _ => Err(BadValue::new(text, "NAME=VALUE")),
     }
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be over zero".to_owned())
+fn positive_duration(text: &str) -> Result<Duration, BadValue> {
+    let duration = parse_duration(text)?;
+    if duration.is_zero() { Err(BadValue::new(text, "over zero")) } else { Ok(duration) }
 }
 
-fn scale(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|factor| (0.001..=1000.0).contains(factor))
-        .ok_or_else(|| "expected a number from 0.001 to 1000".to_owned())
+fn scale(text: &str) -> Result<f64, BadValue> {
+    match text.parse() {
+        Ok(factor) if (0.001..=1000.0).contains(&factor) => Ok(factor),
+        _ => Err(BadValue::new(text, "a number from 0.001 to 1000")),
+    }
 }
 
-fn device_count(text: &str) -> Result<(Memory, usize), String> {
+fn device_count(text: &str) -> Result<(Memory, usize), BadValue> {
     let (kind, count) = assignment(text)?;
-    let kind = Memory::from_str(&kind, true).map_err(|_| "the kind is cuda, neuron or rocr")?;
-    Ok((kind, count.parse::<u8>().map_err(|error| error.to_string())?.into()))
+    let kind = Memory::from_str(&kind, true).map_err(|_| BadValue::new(&kind, "cuda, neuron or rocr"))?;
+    let count: u8 = count.parse().map_err(|_| BadValue::new(&count, "a number from 0 to 255"))?;
+    Ok((kind, count.into()))
 }

@@ -140,8 +140,8 @@ pub enum Halt {
 }
 
 impl Halt {
-    pub fn error(reason: impl Into<String>) -> Self {
-        Self::Verdict(Verdict::error(reason))
+    pub fn error(reason: impl ToString) -> Self {
+        Self::Verdict(Verdict::error(reason.to_string()))
     }
 
     pub fn skip(reason: impl Into<String>) -> Self {

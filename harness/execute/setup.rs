@@ -18,7 +18,7 @@ use crate::plan::site::Seat;
 use crate::report::failure::describe_process;
 use crate::suite::setup::{Lifetime, Used};
 use crate::suite::spec::Ready;
-use crate::suite::template::Scope;
+use crate::suite::template::{Scope, TemplateError};
 use crate::suite::words::Words;
 use crate::sys::lock;
 
@@ -241,8 +241,8 @@ impl Instance {
             Ok((name.clone(), template.fill(&self.scope)?))
         };
         let own: Vec<(String, String)> =
-            fixture.values.iter().map(fill).collect::<Result<_, String>>().map_err(Halt::error)?;
-        let env = fixture.env.iter().map(fill).collect::<Result<_, String>>().map_err(Halt::error)?;
+            fixture.values.iter().map(fill).collect::<Result<_, TemplateError>>().map_err(Halt::error)?;
+        let env = fixture.env.iter().map(fill).collect::<Result<_, TemplateError>>().map_err(Halt::error)?;
         let values = Scope::default().with(values).with(own.into_iter().map(|(name, text)| (name, Value::from(text))));
         Ok(Handout { values: values.to_value(), env })
     }

@@ -10,27 +10,48 @@ pub enum BoolExpr {
     Any(Vec<Self>),
 }
 
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("bad expression `{text}`: {mistake}")]
+pub struct BadExpression {
+    text: String,
+    mistake: Mistake,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+enum Mistake {
+    #[error("expected `and` or `or` before `{0}`")]
+    NoOperator(String),
+    #[error("expected a word before `{0}`")]
+    NoWord(String),
+    #[error("expected a word at the end")]
+    NoLastWord,
+    #[error("expected `)`")]
+    Unclosed,
+    #[error("it is nested over the limit of {MAX_DEPTH}")]
+    TooDeep,
+}
+
 impl std::str::FromStr for BoolExpr {
-    type Err = String;
+    type Err = BadExpression;
 
     /// As in pytest, an empty expression selects everything.
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadExpression> {
         let spaced = text.replace('(', " ( ").replace(')', " ) ");
         let mut tokens = spaced.split_whitespace().peekable();
         if tokens.peek().is_none() {
             return Ok(Self::All(Vec::new()));
         }
         let parsed = any(&mut tokens, 0).and_then(|expr| match tokens.next() {
-            Some(token) => Err(format!("expected `and` or `or` before `{token}`")),
+            Some(token) => Err(Mistake::NoOperator(token.to_owned())),
             None => Ok(expr),
         });
-        parsed.map_err(|why| format!("bad expression `{text}`: {why}"))
+        parsed.map_err(|mistake| BadExpression { text: text.to_owned(), mistake })
     }
 }
 
 type Tokens<'a> = std::iter::Peekable<std::str::SplitWhitespace<'a>>;
 
-fn any(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, String> {
+fn any(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, Mistake> {
     let mut alternatives = Vec::new();
     loop {
         let mut terms = vec![term(tokens, depth)?];
@@ -44,17 +65,17 @@ fn any(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, String> {
     }
 }
 
-fn term(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, String> {
+fn term(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, Mistake> {
     match tokens.next() {
-        _ if depth > MAX_DEPTH => Err(format!("it is nested over the limit of {MAX_DEPTH}")),
+        _ if depth > MAX_DEPTH => Err(Mistake::TooDeep),
         Some("not") => Ok(BoolExpr::Not(Box::new(term(tokens, depth + 1)?))),
         Some("(") => {
             let inner = any(tokens, depth + 1)?;
-            tokens.next_if_eq(&")").map(|_| inner).ok_or_else(|| "expected `)`".to_owned())
+            tokens.next_if_eq(&")").map(|_| inner).ok_or(Mistake::Unclosed)
         }
-        Some(token @ (")" | "and" | "or")) => Err(format!("expected a word before `{token}`")),
+        Some(token @ (")" | "and" | "or")) => Err(Mistake::NoWord(token.to_owned())),
         Some(word) => Ok(BoolExpr::Word(word.to_owned())),
-        None => Err("expected a word at the end".to_owned()),
+        None => Err(Mistake::NoLastWord),
     }
 }
 

@@ -7,7 +7,7 @@ use super::measure::SectionKind;
 const MARKER: &str = "@fabrun ";
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Told {
+pub enum RankMessage {
     Sample {
         section: String,
         seconds: f64,
@@ -22,6 +22,13 @@ pub enum Told {
     Other,
 }
 
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{flaw} in `{MARKER}{start}`")]
+pub struct UnreadableLine {
+    flaw: &'static str,
+    start: String,
+}
+
 #[derive(Deserialize)]
 struct Fields {
     sample: Option<String>,
@@ -34,30 +41,31 @@ struct Fields {
 
 /// Everything that a line tells. Processes that share a stream can run their lines together, so a
 /// marker counts wherever it stands.
-pub fn read(line: &str) -> Vec<Result<Told, String>> {
-    let (mut told, mut rest) = (Vec::new(), line);
+pub fn read(line: &str) -> Vec<Result<RankMessage, UnreadableLine>> {
+    let mut messages = Vec::new();
+    let mut rest = line;
     while let Some((_, after)) = rest.split_once(MARKER) {
         rest = after.trim_start();
         if !rest.starts_with('{') {
             continue;
         }
-        let unreadable = |why: &str| Err(format!("{why} in `{MARKER}{:.120}`", after.trim_end()));
+        let unreadable = |flaw| Err(UnreadableLine { flaw, start: format!("{:.120}", after.trim_end()) });
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
-        told.push(match values.next().and_then(Result::ok) {
+        messages.push(match values.next().and_then(Result::ok) {
             Some(Fields { sample: Some(section), seconds: Some(seconds), kind, .. }) => {
-                Ok(Told::Sample { section, seconds, kind })
+                Ok(RankMessage::Sample { section, seconds, kind })
             }
             Some(Fields { sample: Some(_), .. }) => unreadable("no `seconds`"),
             Some(Fields { counter: Some(name), add, pid, .. }) => {
-                Ok(Told::Count { name, add: add.unwrap_or(1.0), pid })
+                Ok(RankMessage::Count { name, add: add.unwrap_or(1.0), pid })
             }
-            Some(_) => Ok(Told::Other),
+            Some(_) => Ok(RankMessage::Other),
             None if rest.contains("NaN") => unreadable("NaN"),
             None => unreadable("bad JSON"),
         });
         rest = rest.get(values.byte_offset()..).unwrap_or_default();
     }
-    told
+    messages
 }
 
 #[cfg(test)]
@@ -70,7 +78,7 @@ mod tests {
         #[test]
         fn lines_that_run_together_are_all_read(names in prop::collection::vec("(@fabrun \\{|.){0,4}", 0..5), noise in "[^@]{0,9}") {
             let line: String = names.iter().map(|name| format!("{noise}@fabrun {}", serde_json::json!({"counter": name}))).collect();
-            let expected: Vec<_> = names.into_iter().map(|name| Ok(Told::Count { name, add: 1.0, pid: None })).collect();
+            let expected: Vec<_> = names.into_iter().map(|name| Ok(RankMessage::Count { name, add: 1.0, pid: None })).collect();
             prop_assert_eq!(read(&line), expected);
         }
 

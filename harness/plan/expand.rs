@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::Case;
-use crate::input::{InputError, unknown};
+use crate::input::{InputError, UnknownName, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::spec::{Kind, Layer};
@@ -112,7 +112,7 @@ impl<'a> Matrix<'a> {
         Ok(matrix)
     }
 
-    fn error(&self, node: NodeId, message: String) -> InputError {
+    fn error(&self, node: NodeId, message: impl std::fmt::Display) -> InputError {
         self.test.document.error(node, message)
     }
 
@@ -226,7 +226,7 @@ fn size(axes: &[Vec<Choice>]) -> usize {
 }
 
 impl Choice {
-    fn add(&mut self, name: &Arc<str>, value: &Scalar, fixtures: &Fixtures) -> Result<(), String> {
+    fn add(&mut self, name: &Arc<str>, value: &Scalar, fixtures: &Fixtures) -> Result<(), UnknownName> {
         self.values.push((name.clone(), scalar_value(value)));
         let Some((position, _, parameter)) = fixtures.parameters.get_full(&**name) else { return Ok(()) };
         let fits = parameter.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(value.text.as_bytes()));

@@ -7,10 +7,34 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::input::{self, InputError};
+use crate::suite::template::{Scope, TemplateError};
 use crate::suite::words::Words;
 use crate::yaml::{At, Document, Either, List, Scalar};
 
 pub const MAX_HOSTS: usize = 16_384;
+
+/// A mistake in a host's name, a list of hosts, or an entry of a hosts file.
+#[derive(Debug, thiserror::Error)]
+pub enum HostsError {
+    #[error("`{0}` has a bad port")]
+    BadPort(String),
+    #[error("`{0}` is not a host; write [user@]host[:port]")]
+    BadName(String),
+    #[error("a host needs a `name`")]
+    NoName,
+    #[error("`{key}` gives {values} values for {hosts} hosts")]
+    WrongCount { key: &'static str, values: usize, hosts: usize },
+    #[error("`{0}` is over the limit of {MAX_HOSTS} hosts")]
+    TooMany(String),
+    #[error("`[{0}]` is not a list of ranges of at most {MAX_HOSTS} numbers")]
+    BadRanges(String),
+    #[error("`{0}` has no closing `]`")]
+    Unclosed(String),
+    #[error("the list of hosts is empty")]
+    Empty,
+    #[error(transparent)]
+    Prefix(#[from] TemplateError),
+}
 
 /// A hosts file.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -63,7 +87,7 @@ pub struct Destination {
 
 impl Destination {
     /// `[user@]host[:port]`; an IPv6 address takes brackets when a port follows.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, HostsError> {
         let (user, rest) = text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user.to_owned()), rest));
         let (host, port) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             Some((host, "")) => (host, None),
@@ -71,13 +95,13 @@ impl Destination {
             None if rest.matches(':').count() > 1 => (rest, None),
             None => rest.split_once(':').map_or((rest, None), |(host, port)| (host, Some(port))),
         };
-        let port = port.map(str::parse).transpose().map_err(|_| format!("`{text}` has a bad port"))?;
+        let port = port.map(str::parse).transpose().map_err(|_| HostsError::BadPort(text.to_owned()))?;
         // A leading dash would be read as an option by ssh or srun.
         let is_odd = |word: &str| {
             word.is_empty() || word.starts_with('-') || word.contains(|c: char| c.is_whitespace() || c.is_control())
         };
         if is_odd(host) || user.as_deref().is_some_and(is_odd) {
-            return Err(format!("`{text}` is not a host; write [user@]host[:port]"));
+            return Err(HostsError::BadName(text.to_owned()));
         }
         Ok(Self { user, host: host.to_owned(), port })
     }
@@ -88,7 +112,7 @@ impl HostSpec {
         Self { name: "localhost".to_owned(), address: "127.0.0.1".to_owned(), ..Self::default() }
     }
 
-    pub fn named(name: &str) -> Result<Self, String> {
+    pub fn named(name: &str) -> Result<Self, HostsError> {
         let destination = Destination::parse(name)?;
         Ok(Self {
             name: name.to_owned(),
@@ -128,20 +152,20 @@ pub fn read(argument: &str) -> Result<Vec<HostSpec>, InputError> {
     if hosts.is_empty() { Err(InputError::at(argument, "the file names no host")) } else { Ok(hosts) }
 }
 
-pub fn from_list(list: &str) -> Result<Vec<HostSpec>, String> {
+pub fn from_list(list: &str) -> Result<Vec<HostSpec>, HostsError> {
     expand_list(list)?.iter().map(|name| HostSpec::named(name)).collect()
 }
 
-fn from_entry(entry: &Either<String, HostEntry>, defaults: &HostEntry) -> Result<Vec<HostSpec>, String> {
+fn from_entry(entry: &Either<String, HostEntry>, defaults: &HostEntry) -> Result<Vec<HostSpec>, HostsError> {
     let entry = match entry {
         Either::Short(name) => &HostEntry { name: Some(name.clone()), ..HostEntry::default() },
         Either::Long(entry) => entry,
     };
-    let mut hosts = from_list(entry.name.as_ref().ok_or("a host needs a `name`")?)?;
+    let mut hosts = from_list(entry.name.as_ref().ok_or(HostsError::NoName)?)?;
     let count = hosts.len();
     // `address` and `ssh` may be lists too, with one item for each name.
-    let for_each = |key: &str, list: &Option<String>| match list.as_deref().map(expand_list).transpose()? {
-        Some(items) if items.len() != count => Err(format!("`{key}` gives {} values for {count} hosts", items.len())),
+    let for_each = |key, list: &Option<String>| match list.as_deref().map(expand_list).transpose()? {
+        Some(items) if items.len() != count => Err(HostsError::WrongCount { key, values: items.len(), hosts: count }),
         items => Ok(items.unwrap_or_default()),
     };
     for (host, ssh) in hosts.iter_mut().zip(for_each("ssh", &entry.ssh)?) {
@@ -168,21 +192,20 @@ fn from_entry(entry: &Either<String, HostEntry>, defaults: &HostEntry) -> Result
 }
 
 /// Fills in the command prefix that reaches a host.
-pub fn prefix(words: &Words, host: &HostSpec) -> Result<Vec<String>, String> {
-    words.fill(&crate::suite::template::Scope::default().with([("host", host.name.as_str().into())]))
+pub fn prefix(words: &Words, host: &HostSpec) -> Result<Vec<String>, TemplateError> {
+    words.fill(&Scope::default().with([("host", host.name.as_str().into())]))
 }
 
 /// Expands Slurm's notation: `a,node[01-03,7]x[1-2]`.
-pub fn expand_list(list: &str) -> Result<Vec<String>, String> {
-    let too_many = || format!("`{list}` is over the limit of {MAX_HOSTS} hosts");
+pub fn expand_list(list: &str) -> Result<Vec<String>, HostsError> {
+    let too_many = || HostsError::TooMany(list.to_owned());
     let (mut done, mut names, mut rest) = (Vec::new(), vec![String::new()], list);
     while let Some(c) = rest.chars().next() {
         // Brackets that hold a colon are an IPv6 address.
         let ranges =
             rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).filter(|(inside, _)| !inside.contains(':'));
         if let Some((ranges, after)) = ranges {
-            let numbers = expand_ranges(ranges)
-                .ok_or_else(|| format!("`[{ranges}]` is not a list of ranges of at most {MAX_HOSTS} numbers"))?;
+            let numbers = expand_ranges(ranges).ok_or_else(|| HostsError::BadRanges(ranges.to_owned()))?;
             if done.len() + names.len() * numbers.len() > MAX_HOSTS {
                 return Err(too_many());
             }
@@ -192,14 +215,14 @@ pub fn expand_list(list: &str) -> Result<Vec<String>, String> {
         }
         rest = &rest[c.len_utf8()..];
         match c {
-            '[' if !rest.contains(']') => return Err(format!("`{list}` has no closing `]`")),
+            '[' if !rest.contains(']') => return Err(HostsError::Unclosed(list.to_owned())),
             ',' | ' ' => done.append(&mut std::mem::replace(&mut names, vec![String::new()])),
             _ => names.iter_mut().for_each(|name| name.push(c)),
         }
     }
     done.append(&mut names);
     done.retain(|name| !name.is_empty());
-    if done.is_empty() { Err("the list of hosts is empty".to_owned()) } else { Ok(done) }
+    if done.is_empty() { Err(HostsError::Empty) } else { Ok(done) }
 }
 
 fn expand_ranges(ranges: &str) -> Option<Vec<String>> {

@@ -11,7 +11,7 @@ use crate::model::devices::Inventory;
 use crate::model::result::{DeviceRecord, ProcessRecord};
 use crate::model::{Memory, Role, glob_matches, masked};
 use crate::suite::spec::{Kind, Layer, Shape, Spec};
-use crate::suite::template::{Scope, print};
+use crate::suite::template::{Scope, TemplateError, print};
 use crate::suite::validate::LAUNCH_NAMES;
 use crate::suite::words::Word;
 
@@ -25,6 +25,19 @@ const RANK_VARIABLES: [(&str, &str); 7] = [
     ("MASTER_ADDR", "server_address"),
     ("MASTER_PORT", "port"),
 ];
+
+/// Why a process's command cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error(transparent)]
+    Template(#[from] TemplateError),
+    #[error("the command is empty")]
+    Empty,
+    #[error("the test needs a `command`")]
+    Missing,
+    #[error("the test needs a `command` or a `{}`", .0.name())]
+    MissingForSide(Role),
+}
 
 /// What the hosts have granted to one process.
 #[derive(Debug, Clone, Default)]
@@ -192,7 +205,7 @@ impl Site {
         ])
     }
 
-    fn launch(&self, case: &Case, seats: &[Seat], seat: Seat, grant: Grant) -> Result<Launch, String> {
+    fn launch(&self, case: &Case, seats: &[Seat], seat: Seat, grant: Grant) -> Result<Launch, CommandError> {
         let convention = &case.test.convention;
         let scope = self.launch_scope(case, seats, seat, &grant);
         let mut specs = process_specs(case, seat.role, &scope)?;
@@ -202,7 +215,7 @@ impl Site {
         for word in words(case, seat.role, &specs)? {
             argv.extend(word.fill(&scope)?);
         }
-        let first = argv.first_mut().ok_or("the command is empty")?;
+        let first = argv.first_mut().ok_or(CommandError::Empty)?;
         *first = self.program(case, seat.host, first);
         let program = first.clone();
         argv.extend_from_slice(match seat.role {
@@ -239,11 +252,11 @@ pub fn process_scope(case: &Case, role: Role, rank: Option<usize>, world_size: u
 }
 
 /// The case's layers for one role, then its convention's rules for the test.
-pub fn process_specs<'a>(case: &'a Case, role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, String> {
+pub fn process_specs<'a>(case: &'a Case, role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, CommandError> {
     Ok(case.specs(role).chain(applicable(&case.test.convention.test_rules, role, scope)?).collect())
 }
 
-fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, String> {
+fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, CommandError> {
     let mut specs = Vec::new();
     for rule in rules {
         if rule.condition.as_ref().map_or(Ok(true), |condition| condition.holds(scope))? {
@@ -253,10 +266,10 @@ fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&
     Ok(specs)
 }
 
-fn words<'a>(case: &'a Case, role: Role, specs: &[&'a Spec]) -> Result<impl Iterator<Item = &'a Word>, String> {
-    let command = case.get(|spec| spec.command_for(role)).ok_or_else(|| match role {
-        Role::Server | Role::Client => format!("the test needs a `command` or a `{}`", role.name()),
-        Role::Host | Role::Rank => "the test needs a `command`".to_owned(),
+fn words<'a>(case: &'a Case, role: Role, specs: &[&'a Spec]) -> Result<impl Iterator<Item = &'a Word>, CommandError> {
+    let command = case.get(|spec| spec.command_for(role)).ok_or(match role {
+        Role::Server | Role::Client => CommandError::MissingForSide(role),
+        Role::Host | Role::Rank => CommandError::Missing,
     })?;
     Ok(command.0.iter().chain(specs.iter().flat_map(|spec| &spec.args).flat_map(|args| &args.0)))
 }
@@ -286,5 +299,9 @@ pub fn base_commands(case: &Case) -> Result<Vec<String>, InputError> {
         }
         Ok(filled.join(" "))
     };
-    case.roles().iter().map(base_command).collect::<Result<_, String>>().map_err(|why| case.error_at("command", why))
+    case.roles()
+        .iter()
+        .map(base_command)
+        .collect::<Result<_, CommandError>>()
+        .map_err(|why| case.error_at("command", why))
 }

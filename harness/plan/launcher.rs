@@ -40,10 +40,9 @@ impl Launcher {
 
     pub fn of(case: &Case) -> Result<Self, InputError> {
         let Some(name) = case.get(|spec| spec.launcher.as_ref()) else { return Ok(Self::Builtin) };
-        let parse = |name: String| {
-            Self::from_str(&name, false).map_err(|_| unknown("launcher", &name, Self::ALL.map(Self::name)))
-        };
-        name.fill(&case.scope).and_then(parse).map_err(|why| case.error_at("launcher", why))
+        let name = name.fill(&case.scope).map_err(|why| case.error_at("launcher", why))?;
+        Self::from_str(&name, false)
+            .map_err(|_| case.error_at("launcher", unknown("launcher", &name, Self::ALL.map(Self::name))))
     }
 
     pub fn name(self) -> &'static str {

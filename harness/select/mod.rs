@@ -14,7 +14,7 @@ use crate::plan::Case;
 use crate::plan::launch::base_commands;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
-use crate::suite::template::Scope;
+use crate::suite::template::{Scope, Template};
 use shard::{Durations, Shard};
 
 /// The flags that select.
@@ -86,10 +86,7 @@ impl<'a> Selector<'a> {
             _ => None,
         };
         let scope = Scope::default().with([("provider", request.provider.clone().into())]);
-        let implied = implied
-            .map(|text| text.fill(&scope)?.parse())
-            .transpose()
-            .map_err(|why| InputError::at("fixtures: selection", why))?;
+        let implied = implied.map(|text| implied_marks(text, &scope)).transpose()?;
         let marks = request.marks.clone().or(implied);
         if let Some(marks) = &marks {
             check_marks("-m", marks, fixtures)?;
@@ -117,6 +114,12 @@ impl<'a> Selector<'a> {
             None
         }
     }
+}
+
+fn implied_marks(text: &Template, scope: &Scope) -> Result<BoolExpr, InputError> {
+    const PLACE: &str = "fixtures: selection";
+    let filled = text.fill(scope).map_err(|why| InputError::at(PLACE, why))?;
+    filled.parse().map_err(|why| InputError::at(PLACE, why))
 }
 
 pub fn check_marks(flag: &str, expr: &BoolExpr, fixtures: &Fixtures) -> Result<(), InputError> {

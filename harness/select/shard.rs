@@ -20,6 +20,20 @@ pub struct Shard {
     pub count: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ShardError {
+    #[error("there is no shard index {index} (from 0) among {count}")]
+    OutOfRange { index: usize, count: usize },
+    #[error("{variable} is `{value}`, which is no number")]
+    NoNumber { variable: String, value: String },
+    #[error("{variable} counts from {first}")]
+    BelowFirst { variable: &'static str, first: usize },
+    #[error("the Slurm array's ids are not evenly spaced; use a range such as --array=0-7")]
+    UnevenArray,
+    #[error("`{0}` is neither `auto` nor K/N with K from 1 to N")]
+    Malformed(String),
+}
+
 impl Default for Shard {
     fn default() -> Self {
         Self { index: 0, count: 1 }
@@ -27,20 +41,16 @@ impl Default for Shard {
 }
 
 impl Shard {
-    pub fn new(index: usize, count: usize) -> Result<Self, String> {
-        if index < count {
-            Ok(Self { index, count })
-        } else {
-            Err(format!("there is no shard index {index} (from 0) among {count}"))
-        }
+    pub fn new(index: usize, count: usize) -> Result<Self, ShardError> {
+        if index < count { Ok(Self { index, count }) } else { Err(ShardError::OutOfRange { index, count }) }
     }
 
     /// The shard that a CI system's variables name, or the whole where there is none.
-    pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+    pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Self, ShardError> {
         let is_set = |name: &str| variable(name).is_some_and(|value| !value.is_empty());
         let number = |name: &str| {
             let value = variable(name).unwrap_or_default();
-            value.trim().parse::<usize>().map_err(|_| format!("{name} is `{value}`, which is no number"))
+            value.trim().parse::<usize>().map_err(|_| ShardError::NoNumber { variable: name.to_owned(), value })
         };
         // A CI job may submit an array, so Slurm's variables are the innermost.
         if is_set("SLURM_ARRAY_TASK_ID") {
@@ -52,22 +62,22 @@ impl Shard {
                 (Some(offset), Some(span)) if count.checked_sub(1) == Some(span / step) && offset % step == 0 => {
                     Self::new(offset / step, count)
                 }
-                _ => Err("the Slurm array's ids are not evenly spaced; use a range such as --array=0-7".to_owned()),
+                _ => Err(ShardError::UnevenArray),
             };
         }
         let Some(&(index, count, first)) = CI_VARIABLES.iter().find(|(index, ..)| is_set(index)) else {
             return Ok(Self::default());
         };
-        let shard = number(index)?.checked_sub(first).ok_or_else(|| format!("{index} counts from {first}"))?;
+        let shard = number(index)?.checked_sub(first).ok_or(ShardError::BelowFirst { variable: index, first })?;
         Self::new(shard, number(count)?)
     }
 
     /// `K/N`, with K from 1.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, ShardError> {
         let numbers =
             text.split_once('/').and_then(|(k, n)| Some((k.trim().parse::<usize>().ok()?, n.trim().parse().ok()?)));
         let shard = numbers.and_then(|(k, n)| Self::new(k.checked_sub(1)?, n).ok());
-        shard.ok_or_else(|| format!("`{text}` is neither `auto` nor K/N with K from 1 to N"))
+        shard.ok_or_else(|| ShardError::Malformed(text.to_owned()))
     }
 }
 

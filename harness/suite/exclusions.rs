@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::input::{self, InputError};
+use crate::input::{self, BadRegex, InputError};
 use crate::model::glob_matches;
 use crate::yaml::{At, Document, List, NodeId, Pattern};
 
@@ -96,14 +96,20 @@ pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError>
             return Err(document.error(node, "an exclusion needs `match` or `id`"));
         }
         if entry.patterns.iter().any(|pattern| pattern.0.as_str().is_empty()) {
-            return Err(document.error(node, EMPTY_PATTERN));
+            return Err(document.error(node, PatternError::Empty));
         }
         Ok(Exclusion { entry, origin: Origin::Yaml(document.clone(), node), conventions: conventions.clone() })
     };
     exclusions.0.into_iter().map(check).collect()
 }
 
-const EMPTY_PATTERN: &str = "an empty pattern would exclude every case";
+#[derive(Debug, thiserror::Error)]
+enum PatternError {
+    #[error("an empty pattern would exclude every case")]
+    Empty,
+    #[error(transparent)]
+    Regex(#[from] BadRegex),
+}
 
 pub fn from_flag(pattern: &str) -> Result<Exclusion, InputError> {
     let entry =
@@ -111,9 +117,9 @@ pub fn from_flag(pattern: &str) -> Result<Exclusion, InputError> {
     Ok(Exclusion { entry, origin: Origin::Flag, conventions: List::default() })
 }
 
-fn pattern_entry(pattern: &str, reason: String) -> Result<Entry, String> {
+fn pattern_entry(pattern: &str, reason: String) -> Result<Entry, PatternError> {
     if pattern.is_empty() {
-        return Err(EMPTY_PATTERN.to_owned());
+        return Err(PatternError::Empty);
     }
     Ok(Entry { patterns: List(vec![pattern.parse()?]), reason, ..Entry::default() })
 }

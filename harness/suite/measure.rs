@@ -3,7 +3,8 @@
 use schemars::{JsonSchema, json_schema};
 use serde::Deserialize;
 
-use crate::analysis::parse::{Parser, timing_pattern};
+use crate::analysis::parse::{BadParser, Parser, timing_pattern};
+use crate::input::BadValue;
 use crate::yaml::{Bytes, Percent, inline_schema};
 
 /// A regex with a group named `seconds`, `ms`, `us` or `ns`, and perhaps one named `section`.
@@ -12,9 +13,9 @@ use crate::yaml::{Bytes, Percent, inline_schema};
 pub struct SamplePattern(pub regex::Regex);
 
 impl TryFrom<String> for SamplePattern {
-    type Error = String;
+    type Error = BadParser;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadParser> {
         timing_pattern(&text).map(Self)
     }
 }
@@ -26,9 +27,9 @@ inline_schema!(SamplePattern, |_| json_schema!({"type": "string"}));
 pub struct NamedParser(pub Parser);
 
 impl TryFrom<String> for NamedParser {
-    type Error = String;
+    type Error = BadParser;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadParser> {
         text.parse().map(Self)
     }
 }
@@ -48,11 +49,11 @@ pub enum Score {
 pub struct Threshold(pub f64);
 
 impl TryFrom<String> for Threshold {
-    type Error = String;
+    type Error = BadValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadValue> {
         let ratio = text.parse().ok().filter(|&ratio| ratio > 0.0 && ratio < 1.0);
-        ratio.map(Self).ok_or_else(|| format!("a threshold is a number between 0 and 1, not `{text}`"))
+        ratio.map(Self).ok_or_else(|| BadValue::new(&text, "a threshold, which is a number between 0 and 1"))
     }
 }
 

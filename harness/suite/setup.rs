@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::spec::Ready;
 use super::template::Template;
 use super::words::Words;
-use crate::input::unknown;
+use crate::input::{UnknownName, unknown};
 use crate::yaml::{At, Either, Keyed, List, Pattern, Seconds};
 
 /// What every fixture hands to its tests as `{{NAME.port}}` and so on, beside its own `values`.
@@ -67,8 +67,19 @@ impl Used {
     }
 }
 
+/// Why fixtures cannot be put in an order.
+#[derive(Debug, thiserror::Error)]
+pub enum OrderError {
+    #[error(transparent)]
+    Unknown(#[from] UnknownName),
+    #[error("the fixture `{user}` needs `{needed}`, whose scope is narrower")]
+    Narrower { user: String, needed: String },
+    #[error("fixtures need each other in a circle: {}", .0.join(" -> "))]
+    Circle(Vec<String>),
+}
+
 /// The wanted fixtures and all that they need, in the order in which they are set up.
-pub fn resolve<'a>(wanted: impl IntoIterator<Item = &'a str>, all: &Definitions) -> Result<Vec<Used>, String> {
+pub fn resolve<'a>(wanted: impl IntoIterator<Item = &'a str>, all: &Definitions) -> Result<Vec<Used>, OrderError> {
     let mut order = Vec::new();
     for name in wanted {
         visit(name, all, &mut Vec::new(), &mut order)?;
@@ -78,12 +89,12 @@ pub fn resolve<'a>(wanted: impl IntoIterator<Item = &'a str>, all: &Definitions)
     Ok(order)
 }
 
-fn visit(name: &str, all: &Definitions, path: &mut Vec<String>, order: &mut Vec<Used>) -> Result<(), String> {
+fn visit(name: &str, all: &Definitions, path: &mut Vec<String>, order: &mut Vec<Used>) -> Result<(), OrderError> {
     let fixture = all.get(name).ok_or_else(|| unknown("fixture", name, all.keys()))?;
     if let Some(user) = path.last().filter(|user| all[*user].scope < fixture.scope) {
-        return Err(format!("the fixture `{user}` needs `{name}`, whose scope is narrower"));
+        return Err(OrderError::Narrower { user: user.clone(), needed: name.to_owned() });
     } else if path.iter().any(|earlier| earlier == name) || path.len() > 100 {
-        return Err(format!("fixtures need each other in a circle: {} -> {name}", path.join(" -> ")));
+        return Err(OrderError::Circle([&path[..], &[name.to_owned()]].concat()));
     } else if order.iter().all(|used| used.name != name) {
         path.push(name.to_owned());
         fixture.needs.iter().try_for_each(|needed| visit(needed, all, path, order))?;

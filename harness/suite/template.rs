@@ -21,6 +21,33 @@ static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     engine
 });
 
+/// Why an expression or a text with placeholders cannot be read or filled in.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum TemplateError {
+    #[error("an expression is over the limit of {MAX_EXPRESSION_BYTES} bytes")]
+    TooLong,
+    #[error("in `{expression}`: {problem}")]
+    Invalid { expression: String, problem: String },
+    #[error("`{0}` is undefined")]
+    Undefined(String),
+    #[error("`{0}` has no closing `}}}}`")]
+    UnclosedPlaceholder(String),
+    #[error("the command has no closing {0}")]
+    UnclosedQuote(char),
+    #[error("a command or variable cannot hold a NUL")]
+    Nul,
+}
+
+impl TemplateError {
+    fn invalid(expression: &str, error: &minijinja::Error) -> Self {
+        let problem = match error.detail() {
+            Some(detail) => format!("{}: {detail}", error.kind()),
+            None => error.kind().to_string(),
+        };
+        Self::Invalid { expression: expression.to_owned(), problem }
+    }
+}
+
 /// The names that an expression sees. A scope hides the names of its parent.
 #[derive(Debug, Clone, Default)]
 pub struct Scope(Arc<Names>);
@@ -86,14 +113,15 @@ struct Compiled {
 }
 
 impl TryFrom<String> for Expr {
-    type Error = String;
+    type Error = TemplateError;
 
-    fn try_from(source: String) -> Result<Self, String> {
+    fn try_from(source: String) -> Result<Self, TemplateError> {
         let source = source.trim().to_owned();
         if source.len() > MAX_EXPRESSION_BYTES {
-            return Err(format!("an expression is over the limit of {MAX_EXPRESSION_BYTES} bytes"));
+            return Err(TemplateError::TooLong);
         }
-        let code = ENGINE.compile_expression_owned(source.clone()).map_err(|error| describe(&source, &error))?;
+        let code =
+            ENGINE.compile_expression_owned(source.clone()).map_err(|error| TemplateError::invalid(&source, &error))?;
         let mut names = code.undeclared_variables(true);
         // minijinja overlooks the names in what is sliced, but not in what is indexed.
         if source.contains(':')
@@ -117,11 +145,6 @@ fn without_slices(source: &str) -> String {
     source.split('[').map(piece).collect::<Vec<_>>().join("[")
 }
 
-fn describe(source: &str, error: &minijinja::Error) -> String {
-    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-    format!("in `{source}`: {}{detail}", error.kind())
-}
-
 impl Expr {
     pub fn source(&self) -> &str {
         &self.0.source
@@ -132,19 +155,19 @@ impl Expr {
         self.0.names.iter().map(String::as_str)
     }
 
-    pub fn value(&self, scope: &Scope) -> Result<Value, String> {
+    pub fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
         let Compiled { source, code, as_text, .. } = &*self.0;
-        let value = code.eval(scope.to_value()).map_err(|error| describe(source, &error))?;
+        let value = code.eval(scope.to_value()).map_err(|error| TemplateError::invalid(source, &error))?;
         if !value.is_undefined() {
             return Ok(value);
         }
         match as_text.get_or_init(|| ENGINE.compile_expression_owned(format!("'' ~ ({source})")).ok()) {
             Some(as_text) if as_text.eval(scope.to_value()).is_ok() => Ok(Value::from(())),
-            _ => Err(format!("`{source}` is undefined")),
+            _ => Err(TemplateError::Undefined(source.clone())),
         }
     }
 
-    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+    pub fn holds(&self, scope: &Scope) -> Result<bool, TemplateError> {
         self.value(scope).map(|value| value.is_true())
     }
 }
@@ -162,7 +185,7 @@ enum Part {
 pub struct Template(Vec<Part>);
 
 impl Template {
-    pub fn parse(mut text: &str) -> Result<Self, String> {
+    pub fn parse(mut text: &str) -> Result<Self, TemplateError> {
         let mut template = Self::default();
         while let Some(start) = text.find("{{") {
             template.push_text(&text[..start]);
@@ -181,7 +204,7 @@ impl Template {
     }
 
     /// Takes the placeholder that `text` begins with, and returns the rest.
-    pub fn push_placeholder<'a>(&mut self, text: &'a str) -> Result<&'a str, String> {
+    pub fn push_placeholder<'a>(&mut self, text: &'a str) -> Result<&'a str, TemplateError> {
         let (mut quote, mut escaped, mut braces) = (None, false, 0_usize);
         for (at, c) in text.char_indices().skip(2) {
             match (quote, c) {
@@ -198,14 +221,14 @@ impl Template {
                 _ => {}
             }
         }
-        Err(format!("`{text}` has no closing `}}}}`"))
+        Err(TemplateError::UnclosedPlaceholder(text.to_owned()))
     }
 
     pub fn placeholders(&self) -> impl Iterator<Item = &Expr> {
         self.0.iter().filter_map(|part| if let Part::Placeholder(expr) = part { Some(expr) } else { None })
     }
 
-    pub fn fill(&self, scope: &Scope) -> Result<String, String> {
+    pub fn fill(&self, scope: &Scope) -> Result<String, TemplateError> {
         let mut filled = String::new();
         for part in &self.0 {
             match part {
@@ -213,7 +236,7 @@ impl Template {
                 Part::Placeholder(expr) => filled.push_str(&print(&expr.value(scope)?)),
             }
         }
-        if filled.contains('\0') { Err("a command or variable cannot hold a NUL".to_owned()) } else { Ok(filled) }
+        if filled.contains('\0') { Err(TemplateError::Nul) } else { Ok(filled) }
     }
 }
 

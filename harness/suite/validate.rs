@@ -7,7 +7,7 @@ use super::setup::{self, Definitions, GIVEN_VALUES, Lifetime, Used};
 use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Shape, Spec, TEST_ONLY_KEYS};
 use super::template::{Expr, Template};
 use super::words::Words;
-use crate::input::{InputError, unknown};
+use crate::input::{InputError, UnknownName, unknown};
 use crate::model::Role;
 use crate::yaml::{Document, Either};
 
@@ -224,15 +224,23 @@ impl Checker<'_> {
         }
         for (key, stage, expr) in expressions(layer) {
             if let Some(Err(message)) = self.names.as_ref().map(|names| names.check(expr, stage)) {
-                return error(key, message);
+                return error(key, message.to_string());
             }
         }
         Ok(())
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum NameError {
+    #[error(transparent)]
+    Unknown(#[from] UnknownName),
+    #[error("`{0}` is not known here; only params, vars and the provider are")]
+    TooEarly(String),
+}
+
 impl Names<'_> {
-    fn check(&self, expr: &Expr, stage: Stage) -> Result<(), String> {
+    fn check(&self, expr: &Expr, stage: Stage) -> Result<(), NameError> {
         for path in expr.names() {
             let mut parts = path.split('.');
             let name = parts.next().unwrap_or_default();
@@ -240,27 +248,30 @@ impl Names<'_> {
             let is_late = fixture.is_some() || LAUNCH_NAMES.contains(&name) || PROCESS_NAMES.contains(&name);
             match parts.next() {
                 Some(var) if name == "vars" && !self.vars.contains(&var) => {
-                    return Err(unknown("var", var, &self.vars));
+                    return Err(unknown("var", var, &self.vars).into());
                 }
                 Some(value) if fixture.is_some_and(|used| used.value_names().all(|known| known != value)) => {
                     return Err(unknown(
                         &format!("value of `{name}`,"),
                         value,
                         fixture.into_iter().flat_map(Used::value_names),
-                    ));
+                    )
+                    .into());
                 }
                 _ if self.case.contains(&name) || (is_late && stage == Stage::Launch) => {}
                 _ if let Some(fact) = FactPath::parse(path)
                     .filter(|it| stage == Stage::Assertion || (stage == Stage::Hosts && it.when == When::Always)) =>
                 {
                     if !self.facts.contains(&fact.name) {
-                        return Err(unknown("fact", fact.name, &self.facts));
+                        return Err(unknown("fact", fact.name, &self.facts).into());
                     }
                 }
                 _ if is_late => {
-                    return Err(format!("`{name}` is not known here; only params, vars and the provider are"));
+                    return Err(NameError::TooEarly(name.to_owned()));
                 }
-                _ => return Err(unknown("placeholder", name, [&self.case, LAUNCH_NAMES, PROCESS_NAMES].concat())),
+                _ => {
+                    return Err(unknown("placeholder", name, [&self.case, LAUNCH_NAMES, PROCESS_NAMES].concat()).into());
+                }
             }
         }
         Ok(())

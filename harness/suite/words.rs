@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::json_schema;
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 
-use super::template::{Expr, Scope, Template};
+use super::template::{Expr, Scope, Template, TemplateError};
 use crate::yaml::inline_schema;
 
 #[derive(Debug, Clone, Default)]
@@ -16,7 +16,7 @@ pub struct Word {
 }
 
 impl Word {
-    pub fn fill(&self, scope: &Scope) -> Result<Option<String>, String> {
+    pub fn fill(&self, scope: &Scope) -> Result<Option<String>, TemplateError> {
         self.template.fill(scope).map(|text| (self.quoted || !text.is_empty()).then_some(text))
     }
 }
@@ -26,7 +26,7 @@ impl Word {
 pub struct Words(pub Vec<Word>);
 
 impl Words {
-    pub fn split(mut text: &str) -> Result<Self, String> {
+    pub fn split(mut text: &str) -> Result<Self, TemplateError> {
         let (mut words, mut word, mut quote) = (Vec::new(), None::<Word>, None);
         while let Some(c) = text.chars().next() {
             if text.starts_with("{{") {
@@ -56,14 +56,14 @@ impl Words {
             }
         }
         words.extend(word);
-        quote.map_or(Ok(Self(words)), |open| Err(format!("the command has no closing {open}")))
+        quote.map_or(Ok(Self(words)), |open| Err(TemplateError::UnclosedQuote(open)))
     }
 
     pub fn placeholders(&self) -> impl Iterator<Item = &Expr> {
         self.0.iter().flat_map(|word| word.template.placeholders())
     }
 
-    pub fn fill(&self, scope: &Scope) -> Result<Vec<String>, String> {
+    pub fn fill(&self, scope: &Scope) -> Result<Vec<String>, TemplateError> {
         self.0.iter().filter_map(|word| word.fill(scope).transpose()).collect()
     }
 }

@@ -7,8 +7,7 @@ use serde::de::{
     DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor,
 };
 
-use super::NodeId;
-use super::tree::{Kind, Node};
+use super::tree::{Content, Node, NodeId};
 use crate::input;
 
 // Newtype names by which the types in `values` ask for what serde cannot express.
@@ -55,18 +54,18 @@ impl Node {
     }
 
     fn expected<T>(&self, wanted: &str) -> Result<T, Error> {
-        let found = match &self.kind {
-            Kind::Null => "nothing".to_owned(),
-            Kind::Scalar { text, .. } => format!("`{text}`"),
-            Kind::List(_) => "a list".to_owned(),
-            Kind::Map(_) => "a mapping".to_owned(),
+        let found = match &self.content {
+            Content::Null => "nothing".to_owned(),
+            Content::Scalar { text, .. } => format!("`{text}`"),
+            Content::List(_) => "a list".to_owned(),
+            Content::Map(_) => "a mapping".to_owned(),
         };
         self.placed(Err(Error::custom(format!("expected {wanted}, found {found}"))))
     }
 
     fn text(&self, wanted: &str) -> Result<&str, Error> {
-        match &self.kind {
-            Kind::Scalar { text, .. } => Ok(text),
+        match &self.content {
+            Content::Scalar { text, .. } => Ok(text),
             _ => self.expected(wanted),
         }
     }
@@ -87,11 +86,11 @@ impl<'de> Deserializer<'de> for &'de Node {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match &self.kind {
-            Kind::Null => self.placed(visitor.visit_unit()),
-            Kind::Scalar { .. } => self.deserialize_str(visitor),
-            Kind::List(_) => self.deserialize_seq(visitor),
-            Kind::Map(_) => self.deserialize_map(visitor),
+        match &self.content {
+            Content::Null => self.placed(visitor.visit_unit()),
+            Content::Scalar { .. } => self.deserialize_str(visitor),
+            Content::List(_) => self.deserialize_seq(visitor),
+            Content::Map(_) => self.deserialize_map(visitor),
         }
     }
 
@@ -122,30 +121,30 @@ impl<'de> Deserializer<'de> for &'de Node {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.placed(if matches!(self.kind, Kind::Null) { visitor.visit_none() } else { visitor.visit_some(self) })
+        self.placed(if matches!(self.content, Content::Null) { visitor.visit_none() } else { visitor.visit_some(self) })
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
-        self.placed(match (name, &self.kind) {
+        self.placed(match (name, &self.content) {
             (WITH_ID, _) => visitor.visit_seq(IdThenValue { node: self, id_given: false }),
-            (BY_SHAPE, Kind::Map(_)) | (BY_QUOTING, Kind::Scalar { typed: true, .. }) => visitor.visit_some(self),
+            (BY_SHAPE, Content::Map(_)) | (BY_QUOTING, Content::Scalar { typed: true, .. }) => visitor.visit_some(self),
             _ => visitor.visit_newtype_struct(self),
         })
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let items = match &self.kind {
-            Kind::Null => &[],
-            Kind::List(items) => items.as_slice(),
+        let items = match &self.content {
+            Content::Null => &[],
+            Content::List(items) => items.as_slice(),
             _ => std::slice::from_ref(self),
         };
         self.placed(visitor.visit_seq(Items(items.iter())))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let entries = match &self.kind {
-            Kind::Null => &[],
-            Kind::Map(entries) => entries.as_slice(),
+        let entries = match &self.content {
+            Content::Null => &[],
+            Content::Map(entries) => entries.as_slice(),
             _ => return self.expected("a mapping"),
         };
         self.placed(visitor.visit_map(Entries { rest: entries.iter(), value: self }))

@@ -9,19 +9,21 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error as _, MapAccess, SeqAccess, Visitor};
 
-use super::NodeId;
-
 /// What a document may grow to once its aliases are expanded.
 const MAX_EXPANDED_BYTES: usize = 128 << 20;
+
+/// The position of a node among all of its document's nodes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct NodeId(pub(super) u32);
 
 #[derive(Debug)]
 pub struct Node {
     pub id: NodeId,
-    pub kind: Kind,
+    pub content: Content,
 }
 
 #[derive(Debug)]
-pub enum Kind {
+pub enum Content {
     Null,
     /// `typed` is set for an unquoted number or boolean.
     Scalar {
@@ -34,9 +36,12 @@ pub enum Kind {
 
 impl Node {
     /// The value under a key, if this is a mapping.
-    pub fn child(&mut self, key: &str) -> Option<&mut Kind> {
-        let Kind::Map(entries) = &mut self.kind else { return None };
-        entries.iter_mut().find(|(own, _)| key_text(own).is_ok_and(|own| own == key)).map(|(_, value)| &mut value.kind)
+    pub fn child(&mut self, key: &str) -> Option<&mut Content> {
+        let Content::Map(entries) = &mut self.content else { return None };
+        entries
+            .iter_mut()
+            .find(|(own, _)| key_text(own).is_ok_and(|own| own == key))
+            .map(|(_, value)| &mut value.content)
     }
 }
 
@@ -80,7 +85,7 @@ pub fn read(text: &str) -> Result<Node, Error> {
     }
     let mut walk = Walk::default();
     let mut root = Shape(&mut walk).deserialize(serde_yaml::Deserializer::from_str(text))?;
-    if (walk.has_float || may_have_odd_spelling(text)) && !matches!(root.kind, Kind::Null) {
+    if (walk.has_float || may_have_odd_spelling(text)) && !matches!(root.content, Content::Null) {
         FillText(&mut root).deserialize(serde_yaml::Deserializer::from_str(text))?;
     }
     apply_merges(&mut root)?;
@@ -136,7 +141,7 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
 macro_rules! visit_typed {
     ($($method:ident: $type:ty),*) => {$(
         fn $method<E: serde::de::Error>(self, value: $type) -> Result<Node, E> {
-            Ok(Node { id: self.0.enter(0)?, kind: Kind::Scalar { text: value.to_string(), typed: true } })
+            Ok(Node { id: self.0.enter(0)?, content: Content::Scalar { text: value.to_string(), typed: true } })
         }
     )*};
 }
@@ -156,11 +161,11 @@ impl<'de> Visitor<'de> for Shape<'_> {
     }
 
     fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Node, E> {
-        Ok(Node { id: self.0.enter(text.len())?, kind: Kind::Scalar { text: text.to_owned(), typed: false } })
+        Ok(Node { id: self.0.enter(text.len())?, content: Content::Scalar { text: text.to_owned(), typed: false } })
     }
 
     fn visit_unit<E: serde::de::Error>(self) -> Result<Node, E> {
-        Ok(Node { id: self.0.enter(0)?, kind: Kind::Null })
+        Ok(Node { id: self.0.enter(0)?, content: Content::Null })
     }
 
     fn visit_none<E: serde::de::Error>(self) -> Result<Node, E> {
@@ -177,7 +182,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
         while let Some(item) = access.next_element_seed(Shape(self.0))? {
             items.push(item);
         }
-        Ok(Node { id, kind: Kind::List(items) })
+        Ok(Node { id, content: Content::List(items) })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
@@ -186,7 +191,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
         while let Some(key) = access.next_key_seed(Shape(self.0))? {
             entries.push((key, access.next_value_seed(Shape(self.0))?));
         }
-        Ok(Node { id, kind: Kind::Map(entries) })
+        Ok(Node { id, content: Content::Map(entries) })
     }
 }
 
@@ -196,8 +201,8 @@ impl<'de> DeserializeSeed<'de> for FillText<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        match &mut self.0.kind {
-            Kind::Scalar { text, .. } => serde::Deserialize::deserialize(deserializer).map(|read| *text = read),
+        match &mut self.0.content {
+            Content::Scalar { text, .. } => serde::Deserialize::deserialize(deserializer).map(|read| *text = read),
             _ => deserializer.deserialize_any(self),
         }
     }
@@ -215,7 +220,7 @@ impl<'de> Visitor<'de> for FillText<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
-        if let Kind::List(items) = &mut self.0.kind {
+        if let Content::List(items) = &mut self.0.content {
             for item in items {
                 access.next_element_seed(FillText(item))?;
             }
@@ -224,7 +229,7 @@ impl<'de> Visitor<'de> for FillText<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
-        if let Kind::Map(entries) = &mut self.0.kind {
+        if let Content::Map(entries) = &mut self.0.content {
             for (key, value) in entries {
                 access.next_entry_seed(FillText(key), FillText(value))?;
             }
@@ -234,18 +239,18 @@ impl<'de> Visitor<'de> for FillText<'_> {
 }
 
 fn key_text(key: &Node) -> Result<&str, Error> {
-    match &key.kind {
-        Kind::Scalar { text, .. } => Ok(text),
-        Kind::Map(_) => Err(Error::At(key.id, "a value that begins with `{{` must be quoted".to_owned())),
+    match &key.content {
+        Content::Scalar { text, .. } => Ok(text),
+        Content::Map(_) => Err(Error::At(key.id, "a value that begins with `{{` must be quoted".to_owned())),
         _ => Err(Error::At(key.id, "a key must be a word".to_owned())),
     }
 }
 
 /// Replaces each `<<` by the keys it brings, and refuses duplicate keys.
 fn apply_merges(node: &mut Node) -> Result<(), Error> {
-    let entries = match &mut node.kind {
-        Kind::List(items) => return items.iter_mut().try_for_each(apply_merges),
-        Kind::Map(entries) => entries,
+    let entries = match &mut node.content {
+        Content::List(items) => return items.iter_mut().try_for_each(apply_merges),
+        Content::Map(entries) => entries,
         _ => return Ok(()),
     };
     let mut seen = HashSet::new();
@@ -261,9 +266,9 @@ fn apply_merges(node: &mut Node) -> Result<(), Error> {
             entries.push((key, value));
             continue;
         }
-        let sources = if let Kind::List(sources) = value.kind { sources } else { vec![value] };
+        let sources = if let Content::List(sources) = value.content { sources } else { vec![value] };
         for source in sources {
-            let Kind::Map(merged) = source.kind else {
+            let Content::Map(merged) = source.content else {
                 return Err(Error::At(key.id, "`<<` takes a mapping or a list of mappings".to_owned()));
             };
             for (key, value) in merged {

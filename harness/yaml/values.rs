@@ -8,7 +8,9 @@ use std::time::Duration;
 use schemars::json_schema;
 use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny, SeqAccess, Visitor};
 
-use super::{NodeId, de};
+use super::de;
+use super::tree::NodeId;
+use crate::input::{BadRegex, BadValue};
 
 /// Implements `JsonSchema` with a schema that is written out wherever the type is used.
 macro_rules! inline_schema {
@@ -204,21 +206,18 @@ inline_schema!(Scalar, |_| json_schema!({"type": ["string", "number", "boolean",
 pub struct Pattern(pub regex::bytes::Regex);
 
 impl std::str::FromStr for Pattern {
-    type Err = String;
+    type Err = BadRegex;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        regex::bytes::RegexBuilder::new(text).multi_line(true).crlf(true).build().map(Self).map_err(|error| {
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("bad regex `{text}`: {cause}")
-        })
+    fn from_str(text: &str) -> Result<Self, BadRegex> {
+        let built = regex::bytes::RegexBuilder::new(text).multi_line(true).crlf(true).build();
+        built.map(Self).map_err(|error| BadRegex::new(text, &error))
     }
 }
 
 impl TryFrom<String> for Pattern {
-    type Error = String;
+    type Error = BadRegex;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadRegex> {
         text.parse()
     }
 }
@@ -231,10 +230,10 @@ inline_schema!(Pattern, |_| json_schema!({"type": ["string", "number"]}));
 pub struct Bytes(pub u64);
 
 impl TryFrom<String> for Bytes {
-    type Error = String;
+    type Error = BadValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        crate::model::parse_bytes(&text).map(Self).ok_or_else(|| format!("`{text}` is not a size such as 512 or 64K"))
+    fn try_from(text: String) -> Result<Self, BadValue> {
+        crate::model::parse_bytes(&text).map(Self).ok_or_else(|| BadValue::new(&text, "a size such as 512 or 64K"))
     }
 }
 
@@ -246,11 +245,11 @@ inline_schema!(Bytes, |_| json_schema!({"type": ["string", "number"]}));
 pub struct Percent(pub f64);
 
 impl TryFrom<String> for Percent {
-    type Error = String;
+    type Error = BadValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadValue> {
         let number = text.trim().trim_end_matches('%').trim().parse().ok().filter(|it| (0.0..1e9).contains(it));
-        number.map(Self).ok_or_else(|| format!("`{text}` is not a percentage such as 5%"))
+        number.map(Self).ok_or_else(|| BadValue::new(&text, "a percentage such as 5%"))
     }
 }
 
@@ -262,16 +261,16 @@ inline_schema!(Percent, |_| json_schema!({"type": ["string", "number"]}));
 pub struct Seconds(pub Duration);
 
 impl TryFrom<String> for Seconds {
-    type Error = String;
+    type Error = BadValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, BadValue> {
         parse_duration(&text).map(Self)
     }
 }
 
 inline_schema!(Seconds, |_| json_schema!({"type": ["string", "number"], "pattern": "^[0-9.]+ ?(us|ms|s|m|min|h)?$"}));
 
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, BadValue> {
     const YEAR: f64 = 365.0 * 86400.0;
     let text = text.trim();
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
@@ -285,6 +284,6 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     };
     match number.trim().parse::<f64>().map(|number| number * scale) {
         Ok(seconds) if (0.0..=YEAR).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err(format!("`{text}` is not a duration; write seconds, or 250ms, 90s, 5m or 1h, up to a year")),
+        _ => Err(BadValue::new(text, "a duration; write seconds, or 250ms, 90s, 5m or 1h, up to a year")),
     }
 }

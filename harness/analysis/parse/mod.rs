@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::input::{BadRegex, UnknownName, unknown};
 use crate::model::measure::Variant;
 use crate::model::parse_bytes;
 
@@ -52,12 +53,22 @@ pub enum Parser {
 /// The named groups that give a time, each with its unit in microseconds.
 const TIME_GROUPS: [(&str, f64); 4] = [("seconds", 1e6), ("ms", 1e3), ("us", 1.0), ("ns", 1e-3)];
 
+/// Why a text names no parser.
+#[derive(Debug, thiserror::Error)]
+pub enum BadParser {
+    #[error(transparent)]
+    Unknown(#[from] UnknownName),
+    #[error(transparent)]
+    Regex(#[from] BadRegex),
+    #[error("`{0}` needs a group named seconds, ms, us or ns")]
+    NoTime(String),
+}
+
 /// A regex with a group for a time.
-pub fn timing_pattern(text: &str) -> Result<Regex, String> {
-    let regex = Regex::new(text)
-        .map_err(|error| format!("bad regex `{text}`: {}", error.to_string().lines().last().unwrap_or_default()))?;
+pub fn timing_pattern(text: &str) -> Result<Regex, BadParser> {
+    let regex = Regex::new(text).map_err(|error| BadRegex::new(text, &error))?;
     let has_time = regex.capture_names().flatten().any(|name| TIME_GROUPS.iter().any(|group| group.0 == name));
-    if has_time { Ok(regex) } else { Err(format!("`{text}` needs a group named seconds, ms, us or ns")) }
+    if has_time { Ok(regex) } else { Err(BadParser::NoTime(text.to_owned())) }
 }
 
 /// NaN where the text is no number.
@@ -68,16 +79,16 @@ pub fn captured_us(captures: &regex::Captures) -> f64 {
 }
 
 impl std::str::FromStr for Parser {
-    type Err = String;
+    type Err = BadParser;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, BadParser> {
         Ok(match text {
             "auto" => Self::Auto,
             "nccl" | "nccl-tests" => Self::Nccl,
             "fabtests" | "fi_pingpong" => Self::Fabtests,
             "probe" => Self::Probe,
             _ if text.contains('(') => Self::Pattern(timing_pattern(text)?),
-            _ => return Err(crate::input::unknown("parser", text, ["auto", "nccl", "fabtests", "probe"])),
+            _ => return Err(unknown("parser", text, ["auto", "nccl", "fabtests", "probe"]).into()),
         })
     }
 }

@@ -3,18 +3,19 @@
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use super::{said, sysfs, tool};
+use super::sysfs;
+use super::tool::{ProbeError, run_first, said};
 use crate::model::devices::Device;
 
 const NVIDIA: &str = "0x10de";
 
-pub fn find() -> Result<Vec<Device>, String> {
+pub fn find() -> Result<Vec<Device>, ProbeError> {
     match Nvml::init() {
-        Ok(nvml) => by_nvml(&nvml).map_err(|error| format!("NVML: {error}")),
+        Ok(nvml) => Ok(by_nvml(&nvml)?),
         Err(NvmlError::LibloadingError(_)) => by_nvidia_smi(),
         // Machine images often carry the library although the machine has no GPU.
         Err(NvmlError::DriverNotLoaded) if !sysfs::has_gpu_of(NVIDIA) => Ok(Vec::new()),
-        Err(error) => Err(format!("NVML: {error}")),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -45,17 +46,17 @@ fn by_nvml(nvml: &Nvml) -> Result<Vec<Device>, NvmlError> {
     Ok(devices)
 }
 
-fn by_nvidia_smi() -> Result<Vec<Device>, String> {
-    let Some(listing) = tool(&["nvidia-smi"], &["-L"])? else { return Ok(Vec::new()) };
+fn by_nvidia_smi() -> Result<Vec<Device>, ProbeError> {
+    let Some(listing) = run_first(&["nvidia-smi"], &["-L"])? else { return Ok(Vec::new()) };
     let words = said(&listing);
     let lacks_driver = listing.status.code() == Some(9) && !words.contains("mismatch") && !sysfs::has_gpu_of(NVIDIA);
     if lacks_driver || words.starts_with("No devices") {
         return Ok(Vec::new());
     } else if !listing.status.success() {
-        return Err(format!("nvidia-smi -L failed ({}): {words}", listing.status));
+        return Err(ProbeError::failed("nvidia-smi -L", &listing));
     }
     let mut devices = parse_listing(&String::from_utf8_lossy(&listing.stdout))?;
-    let bus_ids = tool(&["nvidia-smi"], &["--query-gpu=pci.bus_id", "--format=csv,noheader"])?;
+    let bus_ids = run_first(&["nvidia-smi"], &["--query-gpu=pci.bus_id", "--format=csv,noheader"])?;
     for (device, bus_id) in
         devices.iter_mut().zip(String::from_utf8_lossy(&bus_ids.map(|it| it.stdout).unwrap_or_default()).lines())
     {
@@ -64,7 +65,7 @@ fn by_nvidia_smi() -> Result<Vec<Device>, String> {
     Ok(devices)
 }
 
-fn parse_listing(text: &str) -> Result<Vec<Device>, String> {
+fn parse_listing(text: &str) -> Result<Vec<Device>, ProbeError> {
     let gpu = |line: &str| {
         let (name, uuid) = line.strip_prefix("GPU ")?.split_once(": ")?.1.strip_suffix(')')?.rsplit_once(" (UUID: ")?;
         Some(Device { name: name.to_owned(), uuid: Some(uuid.to_owned()), ..Device::default() })
@@ -73,5 +74,6 @@ fn parse_listing(text: &str) -> Result<Vec<Device>, String> {
         .lines()
         .map(str::trim)
         .filter(|line| !line.is_empty() && !line.starts_with("MIG ") && !line.starts_with("WARNING"));
-    lines.map(|line| gpu(line).ok_or_else(|| format!("nvidia-smi -L printed: {line}"))).collect()
+    let garbled = |line: &str| ProbeError::Garbled { command: "nvidia-smi -L", detail: line.to_owned() };
+    lines.map(|line| gpu(line).ok_or_else(|| garbled(line))).collect()
 }

@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{said, sysfs, tool};
+use super::sysfs;
+use super::tool::{ProbeError, run_first, said};
 use crate::model::devices::Device;
 
 #[derive(Deserialize)]
@@ -15,8 +16,8 @@ struct Listed {
     neuron_processes: Option<Vec<IgnoredAny>>,
 }
 
-pub fn find() -> Result<Vec<Device>, String> {
-    let list = || tool(&["neuron-ls", "/opt/aws/neuron/bin/neuron-ls"], &["-j"]);
+pub fn find() -> Result<Vec<Device>, ProbeError> {
+    let list = || run_first(&["neuron-ls", "/opt/aws/neuron/bin/neuron-ls"], &["-j"]);
     let Some(mut output) = list()? else { return Ok(Vec::new()) };
     if said(&output).to_lowercase().contains("no neuron device") {
         return Ok(Vec::new());
@@ -26,10 +27,10 @@ pub fn find() -> Result<Vec<Device>, String> {
         output = list()?.unwrap_or(output);
     }
     if !output.status.success() {
-        return Err(format!("neuron-ls -j failed ({}): {}", output.status, said(&output)));
+        return Err(ProbeError::failed("neuron-ls -j", &output));
     }
-    let listed: Vec<Listed> =
-        serde_json::from_slice(&output.stdout).map_err(|error| format!("neuron-ls -j is garbled: {error}"))?;
+    let listed: Vec<Listed> = serde_json::from_slice(&output.stdout)
+        .map_err(|error| ProbeError::Garbled { command: "neuron-ls -j", detail: error.to_string() })?;
     let mut next_core = 0;
     let device = |listed: Listed| {
         let counted = next_core..next_core + usize::from(listed.nc_count);

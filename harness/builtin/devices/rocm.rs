@@ -2,19 +2,22 @@
 
 use std::path::Path;
 
-use super::{said, sysfs, tool};
+use super::sysfs;
+use super::tool::{ProbeError, run_first};
 use crate::model::devices::Device;
 
-pub fn find() -> Result<Vec<Device>, String> {
+pub fn find() -> Result<Vec<Device>, ProbeError> {
     let mut nodes = sysfs::entries("class/kfd/kfd/topology/nodes");
     nodes.sort_by_key(|node| (node.as_os_str().len(), node.clone()));
     if !nodes.is_empty() {
         return Ok(nodes.iter().filter_map(|node| gpu_at(node)).collect());
     }
     // With no driver it logs an error and exits 0.
-    let Some(output) = tool(&["rocm-smi", "/opt/rocm/bin/rocm-smi"], &["--alldevices"])? else { return Ok(Vec::new()) };
+    let Some(output) = run_first(&["rocm-smi", "/opt/rocm/bin/rocm-smi"], &["--alldevices"])? else {
+        return Ok(Vec::new());
+    };
     if !output.status.success() {
-        return Err(format!("rocm-smi failed ({}): {}", output.status, said(&output)));
+        return Err(ProbeError::failed("rocm-smi", &output));
     }
     let text = String::from_utf8_lossy(&output.stdout);
     Ok(text

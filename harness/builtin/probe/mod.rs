@@ -6,7 +6,8 @@ use std::io;
 use std::time::Instant;
 
 use super::gpu::{self, DeviceBuffer};
-use super::say;
+use crate::builtin::output::say;
+use crate::input::BadValue;
 use channel::{Channel, MAX_DATAGRAM, Transport};
 
 /// Messages are slices of one random block that start at different offsets, so a repeated, missing
@@ -57,9 +58,9 @@ enum Mode {
     Stream,
 }
 
-pub fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, BadValue> {
     let size = crate::model::parse_bytes(text).and_then(|size| usize::try_from(size).ok());
-    size.filter(|size| (1..=MAX_MESSAGE).contains(size)).ok_or_else(|| "expected a size from 1 to 1G".to_owned())
+    size.filter(|size| (1..=MAX_MESSAGE).contains(size)).ok_or_else(|| BadValue::new(text, "a size from 1 to 1G"))
 }
 
 struct Peer {

@@ -7,7 +7,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::probe::parse_size;
-use super::say;
+use crate::builtin::output::say;
 use crate::yaml::parse_duration;
 use collective::Collective;
 use workload::Workload;

@@ -10,7 +10,7 @@ use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, DriverError, LaunchConfig, PushKernelArg};
 
 use crate::builtin::gpu::{self, cuda_error};
-use crate::builtin::say;
+use crate::builtin::output::say;
 
 const CPU_ROUNDS: f64 = 50_000.0;
 const HOST_BYTES: usize = 4 << 20;

@@ -7,7 +7,7 @@ use crate::agent::protocol::Stream;
 use crate::analysis::parse::captured_us;
 use crate::execute::capture::LineReader;
 use crate::model::measure::SectionKind;
-use crate::model::rank_lines::{self, Told};
+use crate::model::rank_lines::{self, RankMessage};
 use crate::model::ranks::Counters;
 use crate::sys::lock;
 
@@ -46,15 +46,15 @@ impl Reports {
         }
         for told in rank_lines::read(&String::from_utf8_lossy(line)) {
             match told {
-                Ok(Told::Count { .. }) if self.counts.len() >= MAX_COUNTERS => {
+                Ok(RankMessage::Count { .. }) if self.counts.len() >= MAX_COUNTERS => {
                     self.fault.get_or_insert(format!("its counters are over the limit of {MAX_COUNTERS}"));
                 }
-                Ok(Told::Count { name, add, pid }) => *self.counts.entry((pid, name)).or_default() += add,
-                Ok(Told::Sample { section, seconds, kind }) => {
+                Ok(RankMessage::Count { name, add, pid }) => *self.counts.entry((pid, name)).or_default() += add,
+                Ok(RankMessage::Sample { section, seconds, kind }) => {
                     self.samples.iter_mut().for_each(|all| all.push((section.clone(), seconds, kind)))
                 }
-                Ok(Told::Other) => {}
-                Err(why) => drop(self.fault.get_or_insert(why)),
+                Ok(RankMessage::Other) => {}
+                Err(why) => drop(self.fault.get_or_insert(why.to_string())),
             }
         }
     }

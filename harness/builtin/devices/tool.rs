@@ -1,0 +1,40 @@
+//! The vendors' own tools, and how a search for devices fails.
+
+use std::io;
+use std::process::{Command, ExitStatus, Output, Stdio};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    #[error("NVML: {0}")]
+    Nvml(#[from] nvml_wrapper::error::NvmlError),
+    #[error("cannot run {program}: {source}")]
+    NotRun { program: &'static str, source: io::Error },
+    #[error("{command} failed ({status}): {said}")]
+    Failed { command: &'static str, status: ExitStatus, said: String },
+    #[error("{command} is garbled: {detail}")]
+    Garbled { command: &'static str, detail: String },
+}
+
+impl ProbeError {
+    pub fn failed(command: &'static str, output: &Output) -> Self {
+        Self::Failed { command, status: output.status, said: said(output) }
+    }
+}
+
+/// Runs the first of these programs that is installed.
+pub fn run_first(programs: &[&'static str], arguments: &[&str]) -> Result<Option<Output>, ProbeError> {
+    for &program in programs {
+        match Command::new(program).args(arguments).stdin(Stdio::null()).output() {
+            Ok(output) => return Ok(Some(output)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(source) => return Err(ProbeError::NotRun { program, source }),
+        }
+    }
+    Ok(None)
+}
+
+/// All that a tool printed, on one line.
+pub fn said(output: &Output) -> String {
+    let both = [&output.stdout[..], b" ", &output.stderr].concat();
+    String::from_utf8_lossy(&both).split_whitespace().collect::<Vec<_>>().join(" ")
+}
