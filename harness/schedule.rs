@@ -10,12 +10,12 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use crate::execute::{self, RETRY_AFTER, Run, Turn};
+use crate::interrupt;
 use crate::model::Memory;
 use crate::model::event::Event;
 use crate::model::result::{CaseResult, Outcome};
 use crate::report::policy::Policy;
 use crate::select::Job;
-use crate::{host, interrupt};
 
 /// After this long the user is told what a case is waiting for.
 const MENTION_WAIT_AFTER: Duration = Duration::from_secs(10);
@@ -170,7 +170,7 @@ pub fn run(
         loop {
             if !run.site.is_local() && statistics_logged.elapsed() >= run.settings.stats_interval {
                 statistics_logged = Instant::now();
-                (ledger.report)(&Event::Note(host::retry_statistics(&run.hosts).to_string()));
+                (ledger.report)(&Event::Note(run.hosts.retry_statistics().to_string()));
             }
             let winding_down = interrupt::signal().is_some() || ledger.failures >= pace.max_failures;
             if ledger.unfinished == 0 || (winding_down && free.len() == workers) {

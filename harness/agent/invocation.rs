@@ -12,8 +12,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getppid, setpgid};
 use serde::{Deserialize, Serialize};
 
-use super::keeper::ENDING_SIGNALS;
-
+pub const ENDING_SIGNALS: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
 const STACK_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]

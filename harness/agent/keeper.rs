@@ -15,19 +15,19 @@ use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, getpgid, getpid, setsid};
 
-use super::invocation::Invocation;
+use super::invocation::{ENDING_SIGNALS, Invocation};
 use super::orders::{Order, Orders};
 use super::protocol::{ProcessEvent, write_frame};
 use super::tree;
 use crate::model::exit::Exit;
 use crate::sys;
 
-pub const ENDING_SIGNALS: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
 /// Between TERM and KILL when the runner has gone, or someone else ends the keeper.
 pub const ORPHAN_GRACE: Duration = Duration::from_millis(500);
 
-/// Forks a keeper, and returns it with the socket for its orders. The caller must have only one thread.
-pub fn fork() -> io::Result<(Pid, UnixStream)> {
+/// Forks a keeper, and returns it with the socket for its orders. Of the caller's other files it
+/// keeps only `presence` open. The caller must have only one thread.
+pub fn fork(presence: &std::fs::File) -> io::Result<(Pid, UnixStream)> {
     let (agents_end, control) = UnixStream::pair()?;
     // SAFETY: the agent has one thread, so no lock is held by a thread that the child lacks.
     if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
@@ -37,7 +37,7 @@ pub fn fork() -> io::Result<(Pid, UnixStream)> {
     let _ = prctl::set_name(c"fab-keeper");
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|&fd| fd > 2 && fd != control.as_raw_fd()) {
+    for fd in open.into_iter().filter(|&fd| fd > 2 && fd != control.as_raw_fd() && fd != presence.as_raw_fd()) {
         // SAFETY: the values that own these descriptors are the agent's, and this process ends
         // below without using or dropping them.
         unsafe { libc::close(fd) };

@@ -30,6 +30,8 @@ const NOTE_SLOTS: u64 = 1024;
 
 pub struct Leases {
     file: File,
+    /// The same file, opened again. Its lock lasts while any process has it open, and keepers do.
+    pub presence: File,
     locks: HashMap<String, Lock>,
     granted: HashMap<Id, (Vec<String>, Option<TempDir>)>,
     next_port: u16,
@@ -44,10 +46,18 @@ impl Leases {
     pub fn open() -> io::Result<Self> {
         let directory = std::env::var_os("FABRUN_LEASE_DIR").map_or("/tmp".into(), PathBuf::from);
         let path = directory.join("fabrun.leases");
-        let file = std::fs::create_dir_all(&directory).and_then(|()| open_shared(&path)).map_err(|error| {
-            io::Error::other(format!("cannot use {}: {error}; remove it, or set FABRUN_LEASE_DIR", path.display()))
-        })?;
-        Ok(Self { file, locks: HashMap::new(), granted: HashMap::new(), next_port: fastrand::u16(PORTS) })
+        let open = || {
+            std::fs::create_dir_all(&directory).and_then(|()| open_shared(&path)).map_err(|error| {
+                io::Error::other(format!("cannot use {}: {error}; remove it, or set FABRUN_LEASE_DIR", path.display()))
+            })
+        };
+        Ok(Self {
+            file: open()?,
+            presence: open()?,
+            locks: HashMap::new(),
+            granted: HashMap::new(),
+            next_port: fastrand::u16(PORTS),
+        })
     }
 
     /// Equal for two agents exactly when they lock the same file.
@@ -56,6 +66,14 @@ impl Leases {
             .or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"))?;
         let file = self.file.metadata()?;
         Ok(format!("{}/{}/{}", boot.trim(), file.dev(), file.ino()))
+    }
+
+    pub fn enrol(&self, name: &str) -> Reply {
+        match fcntl(&self.presence, FcntlArg::F_OFD_SETLK(&byte_for(name, libc::F_WRLCK))) {
+            Ok(_) => Reply::Granted(Granted::default()),
+            Err(Errno::EACCES | Errno::EAGAIN) => Reply::Busy(format!("{name} has an agent already")),
+            Err(error) => Reply::Failed(format!("cannot lock {name}: {error}")),
+        }
     }
 
     /// Takes all of the request or none of it.

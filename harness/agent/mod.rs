@@ -12,6 +12,7 @@ mod orders;
 mod process;
 pub mod protocol;
 mod sockets;
+mod system;
 pub mod tree;
 
 use std::collections::BTreeMap;
@@ -94,7 +95,7 @@ impl Agent {
         let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         sys::set_nonblocking(&output)?;
-        let ending: SigSet = keeper::ENDING_SIGNALS.into_iter().collect();
+        let ending: SigSet = invocation::ENDING_SIGNALS.into_iter().collect();
         ending.thread_block()?;
         let signals = SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC)?;
         self.outbox.send(&Message::Hello(self.hello()?));
@@ -151,6 +152,7 @@ impl Agent {
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             executable: std::env::current_exe()?.display().to_string(),
             shell: std::env::var("SHELL").ok().or_else(account).unwrap_or_else(|| "/bin/sh".to_owned()),
+            system: system::describe()?,
         })
     }
 
@@ -209,6 +211,7 @@ impl Agent {
                 self.outbox.send(&Message::Reply(id, Reply::Found(found)));
             }
             Request::Lease(id, request) => self.outbox.send(&Message::Reply(id, self.leases.take(id, &request))),
+            Request::Enrol(id, name) => self.outbox.send(&Message::Reply(id, self.leases.enrol(&name))),
             Request::Release(id) => self.leases.release(id),
         }
     }
@@ -240,7 +243,7 @@ impl Agent {
             }
             let _ = waitpid(pid, None);
         }
-        keeper::fork()
+        keeper::fork(&self.leases.presence)
     }
 
     fn hear_keeper(&mut self, id: Id, buffer: &mut [u8]) {

@@ -11,7 +11,7 @@ use crate::model::exit::Exit;
 
 /// An installed `fabrun` serves as the agent only if it prints this. Raise the second part with
 /// any change to this file.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 /// Sets what `fabrun environment` prints apart from what a shell's profile does.
 pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -38,6 +38,9 @@ pub enum Request {
     Find(Id, Program),
     Lease(Id, LeaseRequest),
     Release(Id),
+    /// Takes a name that stays taken until the agent and all of its keepers are gone. The next agent
+    /// for the same host asks for the same name, and so learns whether anything is left of this one.
+    Enrol(Id, String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -105,6 +108,17 @@ pub struct Hello {
     pub cores: usize,
     pub executable: String,
     pub shell: String,
+    pub system: System,
+}
+
+/// What a host is, as far as that costs nothing to find out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct System {
+    pub hostname: String,
+    pub os: Option<String>,
+    pub kernel: String,
+    pub architecture: String,
+    pub memory_bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

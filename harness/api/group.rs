@@ -96,6 +96,7 @@ impl<'a> WorkerGroup<'a> {
             return Err(Stop::Error("a worker group needs a test of the kind `ranks`".to_owned()).into());
         }
         let turn = Turn { waiting_since: Instant::now(), ..self.cluster.turn };
+        run.hosts.connect(&run.site.hosts_for(&case, 0)).map_err(Halt::from)?;
         let mut stage = Stage::lease(run, &case, &run.site.hosts_for(&case, 0), turn)?;
         let crew = Crew::new(run, &case.id, run.settings.out.join("logs").join(file_name(&case.id)), run.limits(&case));
         match stage.launches(&case, &crew.logs).and_then(|launches| Group::new(&case, &crew, launches)) {

@@ -7,12 +7,11 @@ use super::prepare::Prepared;
 use super::preview::print_lines;
 use super::status;
 use crate::execute::Run;
-use crate::host::{self, HostError};
+use crate::host::error::HostError;
 use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::exit::Exit;
 use crate::report::inert;
-use crate::schedule::Mailbox;
 
 /// Each program that the cases run on a host, with how to get it.
 type Programs = BTreeMap<String, String>;
@@ -37,9 +36,9 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     let mut options = options.clone();
     options.selection.all |= !is_selected;
     let prepared = Prepared::new(&options, &[])?;
-    let run = options.context(&prepared, &Mailbox::new(), false)?;
+    let run = options.context_with(&prepared, options.transport(None)?, std::sync::Arc::new(drop), false);
     let jobs = prepared.jobs()?;
-    let mut programs = vec![Programs::new(); run.hosts.len()];
+    let mut programs = vec![Programs::new(); run.hosts.hosts.len()];
     for job in jobs.iter().filter(|job| job.excluded().is_none()) {
         let remedy = job.case.get(|spec| spec.remedy.as_deref()).unwrap_or("install it, or pass --binpath");
         for launch in run.site.preview(&job.case, &run.site.seats(&job.case, job.pair)?)? {
@@ -52,13 +51,13 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
             }
         }
     }
-    let all = host::side_by_side(&programs.iter().enumerate().collect::<Vec<_>>(), |&(host, programs)| {
+    let all = run.hosts.map("examining", &programs.iter().enumerate().collect::<Vec<_>>(), |&(host, programs)| {
         let mut findings = Findings { lines: vec![run.hosts[host].spec.name.clone()], is_unusable: false };
         let examined = examine(&run, host, programs, is_selected, options.commands.provider.as_deref(), &mut findings);
         examined.unwrap_or_else(|error| findings.fix(error.to_string(), true));
         findings
     });
-    host::close_all(&run.hosts);
+    run.hosts.close();
     let printed = print_lines(all.iter().flat_map(|findings| &findings.lines).map(|line| inert(line)));
     Ok(if all.iter().any(|findings| findings.is_unusable) { status::ERROR } else { printed })
 }
@@ -72,7 +71,7 @@ fn examine(
     findings: &mut Findings,
 ) -> Result<(), HostError> {
     let host = &run.hosts[index];
-    let link = host.link()?;
+    let link = host.connect()?;
     findings.lines.push(format!("  reachable: yes ({}), {} cores", link.via, link.hello.cores));
 
     let mut missing = BTreeMap::<&str, Vec<&str>>::new();

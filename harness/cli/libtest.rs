@@ -11,6 +11,7 @@ use super::options::Options;
 use super::prepare::Prepared;
 use super::run::{Runner, exit_status, under_nextest};
 use super::{preview, status, variables};
+use crate::execute;
 use crate::execute::RustCase;
 use crate::input::InputError;
 use crate::model::event::Event;
@@ -20,7 +21,6 @@ use crate::report::terminal::{closing_notes, no_color, warn};
 use crate::report::{Reporter, inert};
 use crate::schedule::Mailbox;
 use crate::select::Job;
-use crate::{execute, host};
 
 const LIBTEST_FAILURE: u8 = 101;
 
@@ -79,7 +79,7 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
             prepared.policy.objection(&CaseResult { outcome: Some(Outcome::Skipped), ..job.blank_result() }).is_none()
         };
         jobs.retain(|job| (is_harmless(job) && execute::known_skip(&run, job).is_some()) || (single && !cli.list));
-        host::close_all(&run.hosts);
+        run.hosts.close();
     }
     if cli.list {
         return Ok(preview::print_lines(jobs.iter().map(|job| format!("{}: test", job.case.id))));
@@ -174,6 +174,6 @@ pub fn show_notice(event: &Event) {
     match event {
         Event::Output { source, line } => warn(&format!("{source}| {line}")),
         Event::Note(note) => warn(note),
-        Event::Started(_) | Event::Finished(_) => {}
+        Event::Started(_) | Event::Progress { .. } | Event::Finished(_) => {}
     }
 }

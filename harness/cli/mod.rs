@@ -108,7 +108,7 @@ pub fn context_from_variables() -> Result<&'static Run, InputError> {
     let matches = variables::apply(<Options as clap::Args>::augment_args(clap::Command::new("fabrun")))
         .try_get_matches_from(["fabrun"]);
     let options = matches.and_then(|matches| Options::from_arg_matches(&matches)).map_err(InputError::new)?;
-    let transport = options.transport()?.with_installed_agent().map_err(InputError::new)?;
+    let transport = options.transport(Some(crate::host::transport::installed_agent().map_err(InputError::new)?))?;
     let mut run = options.context_with(
         &Prepared::new(&options, &[])?,
         transport,

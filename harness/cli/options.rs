@@ -107,7 +107,7 @@ pub struct HostOptions {
     pub hosts: Option<String>,
     /// How hosts are reached [default: ssh2, or openssh where the SSH configuration needs it]
     #[arg(long)]
-    pub transport: Option<transport::Kind>,
+    pub transport: Option<transport::TransportKind>,
     /// A command prefix that reaches {{host}}, such as "kubectl exec -i {{host}} --"
     #[arg(long, value_name = "PREFIX")]
     pub transport_command: Option<String>,

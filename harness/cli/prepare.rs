@@ -289,7 +289,7 @@ impl Options {
         let listed = match (&flags.hosts, self.slurm_nodes()) {
             (Some(given), _) => hosts::read(given)?,
             (None, Some(nodes)) => hosts::from_list(&nodes).map_err(|why| InputError::at("SLURM_JOB_NODELIST", why))?,
-            (None, None) if flags.transport == Some(transport::Kind::Srun) && flags.server.is_none() => {
+            (None, None) if flags.transport == Some(transport::TransportKind::Srun) && flags.server.is_none() => {
                 return Err(InputError::at(
                     "--transport srun",
                     "this is not a Slurm job; run it under sbatch or salloc",

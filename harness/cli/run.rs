@@ -8,8 +8,8 @@ use super::options::{Options, Pin};
 use super::prepare::Prepared;
 use super::status;
 use crate::execute::{self, Run, Settings};
-use crate::host::transport::{self, Transport};
-use crate::host::{self, Host};
+use crate::host::transport::{self, Transport, TransportSettings};
+use crate::host::{self, fleet::Fleet};
 use crate::input::InputError;
 use crate::model::event::Event;
 use crate::model::result::{FORMAT_VERSION, Outcome, RunReport};
@@ -41,7 +41,7 @@ pub fn under_nextest() -> bool {
 impl Options {
     /// `single` is set when nextest runs one case in this process.
     pub fn context(&self, prepared: &Prepared, mailbox: &Mailbox, single: bool) -> Result<Run, InputError> {
-        Ok(self.context_with(prepared, self.transport()?, mailbox.notifier(), single))
+        Ok(self.context_with(prepared, self.transport(None)?, mailbox.notifier(), single))
     }
 
     pub fn context_with(
@@ -52,7 +52,6 @@ impl Options {
         single: bool,
     ) -> Run {
         let running = &self.running;
-        let transport = Arc::new(transport);
         let slot =
             std::env::var("NEXTEST_TEST_GLOBAL_SLOT").ok().and_then(|slot| slot.parse::<u16>().ok()).map(usize::from);
         let names_cases = !prepared.request.filters.is_empty() && !single;
@@ -63,7 +62,7 @@ impl Options {
         Run {
             site,
             fixtures: prepared.fixtures.clone(),
-            hosts: prepared.site.hosts.iter().map(|spec| Host::new(spec.clone(), transport.clone())).collect(),
+            hosts: Fleet::new(&prepared.site, transport, Arc::new(drop)),
             notify,
             exclusions: prepared.exclusions.clone(),
             inputs: prepared.inputs.clone(),
@@ -95,20 +94,21 @@ impl Options {
         }
     }
 
-    pub fn transport(&self) -> Result<Transport, InputError> {
+    pub fn transport(&self, installed_agent: Option<PathBuf>) -> Result<Transport, InputError> {
         let flags = &self.hosts;
         if let Some(path) = &flags.ssh_config {
             crate::input::read_text(path)?;
         }
-        Ok(Transport {
-            kind: flags.transport.or(self.slurm_nodes().map(|_| transport::Kind::Srun)),
+        Transport::new(TransportSettings {
+            kind: flags.transport.or(self.slurm_nodes().map(|_| transport::TransportKind::Srun)),
             ssh_config: flags.ssh_config.clone(),
             accept_new_keys: flags.accept_new_host_keys,
             agent_dir: flags.agent_dir.clone(),
             connect_timeout: flags.connect_timeout,
             heartbeat_timeout: flags.heartbeat_timeout,
-            ..Transport::default()
+            installed_agent,
         })
+        .map_err(InputError::new)
     }
 
     fn out_directory(&self, single: bool) -> PathBuf {
@@ -173,10 +173,10 @@ impl Runner {
     pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
         let Self { run, jobs, mailbox, mut report, files, mut journal, options, policy } = self;
         let started = Instant::now();
-        sys::allow_open_files(run.hosts.len() * 8 + run.settings.workers.unwrap_or(0) * 4 + 512);
+        sys::allow_open_files(run.site.hosts.len() * 8 + run.settings.workers.unwrap_or(0) * 4 + 512);
         let has_work = jobs.iter().any(|job| job.excluded().is_none());
-        let cores = host::side_by_side(if has_work { &run.hosts } else { &[] }, |host| {
-            host.link().map_or(1, |link| link.hello.cores)
+        let cores = run.hosts.map("connecting", if has_work { &run.hosts.hosts } else { &[] }, |host| {
+            host.connect().map_or(1, |link| link.hello.cores)
         });
         let room = |&(server, client): &(usize, usize)| cores.get(server).min(cores.get(client)).copied().unwrap_or(1);
         let workers = run.settings.workers.unwrap_or_else(|| run.site.pairs.iter().map(room).sum());
@@ -208,10 +208,9 @@ impl Runner {
         // It is a convenience, which a read-only directory must not turn into a failure.
         let _ = stored::last_failed::update(results_base(), &report.cases);
         report.errors.append(&mut sys::lock(&run.errors));
-        report.errors.extend(run.hosts.iter().filter_map(Host::failure));
-        report.retries =
-            Some(host::retry_statistics(&run.hosts)).filter(|it| it.total.retried > 0 || !run.site.is_local());
-        host::close_all(&run.hosts);
+        report.errors.extend(run.hosts.hosts.iter().filter_map(|host| Some(host.connection().failure?.to_string())));
+        report.retries = Some(run.hosts.retry_statistics()).filter(|it| it.total.retried > 0 || !run.site.is_local());
+        run.hosts.hang_up();
         report.duration_s = Some(started.elapsed().as_secs_f64());
 
         report.errors.extend(
@@ -227,6 +226,7 @@ impl Runner {
         }
         report.errors.extend(unwritten);
         reporter.finish(&report);
+        run.hosts.close();
         report
     }
 }

@@ -112,6 +112,7 @@ fn attempt(
     result: &mut CaseResult,
 ) -> Result<Verdict, Halt> {
     let (case, hosts) = (&job.case, run.site.hosts_for(&job.case, job.pair));
+    run.hosts.connect(&hosts)?;
     let number = result.earlier_attempts.len() + 1;
     let turn = if number == 1 { turn } else { Turn { waiting_since: Instant::now(), may_yield: false, ..turn } };
     let is_study = matches!(case.test.kind, Kind::Benchmark | Kind::Sweep);
@@ -207,7 +208,10 @@ fn wind_up(crew: &mut Crew, verdict: Result<Verdict, Halt>, result: &mut CaseRes
 
 /// Why a case will be skipped, as far as that can be known without running anything.
 pub fn known_skip(run: &Run, job: &Job) -> Option<String> {
-    let installed = || Needs::of(run, &job.case, &run.site.seats(&job.case, job.pair)?)?.check_installed();
+    let installed = || {
+        run.hosts.connect(&[0])?;
+        Needs::of(run, &job.case, &run.site.seats(&job.case, job.pair)?)?.check_installed()
+    };
     job.excluded().or_else(|| match run.site.is_local().then(installed) {
         Some(Err(Halt::Verdict(verdict))) if verdict.outcome == Outcome::Skipped => Some(verdict.reason),
         _ => None,

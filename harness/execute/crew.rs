@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::capture::{Capture, LineReader};
 use super::{Halt, Run};
 use crate::agent::protocol::{Id, ProcessEvent, Program, Request, SocketWatch, Stream};
-use crate::host::link::{Lost, Observer, Process};
+use crate::host::error::Lost;
+use crate::host::link::{Observer, RemoteProcess};
 use crate::interrupt;
 use crate::model::Role;
 use crate::model::event::Event;
@@ -75,7 +76,7 @@ pub struct Member {
     pub launch: Launch,
     pub name: String,
     pub tap: Arc<Mutex<Tap>>,
-    pub process: Process,
+    pub process: RemoteProcess,
     pub pid: Option<u32>,
     pub ready: bool,
     /// Its launcher has started its keeper.

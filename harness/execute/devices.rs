@@ -4,35 +4,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Halt, Run};
-use crate::agent::command::OWN_NAME;
-use crate::host::HostError;
+use crate::host::error::HostError;
 use crate::interrupt;
 use crate::model::Memory;
 use crate::model::devices::Inventory;
-use crate::model::exit::Exit;
 use crate::plan::launch::Grant;
 use crate::plan::site::Seat;
 
 impl Run {
     /// A host's devices of one kind, found once in a run.
     pub fn inventory(&self, host: usize, kind: Memory) -> Result<Arc<Inventory>, HostError> {
-        self.hosts[host].inventories.get(kind.name().to_owned(), || self.look_for_devices(host, kind).map(Arc::new))
-    }
-
-    fn look_for_devices(&self, index: usize, kind: Memory) -> Result<Inventory, HostError> {
-        let host = &self.hosts[index];
-        let answer = host.ask(&self.program(index, [OWN_NAME, "devices", kind.name()].map(str::to_owned).into()))?;
-        let inventory = serde_json::from_str(answer.text().lines().last().unwrap_or_default())
-            .ok()
-            .filter(|_| answer.exit == Exit::SUCCESS);
-        inventory.ok_or_else(|| {
-            HostError::Failed(format!(
-                "cannot look for {} devices on {}: {}",
-                kind.name(),
-                host.spec.name,
-                answer.summary()
-            ))
-        })
+        self.hosts[host].inventory(kind)
     }
 }
 
@@ -53,7 +35,8 @@ pub fn wait_until_unused(run: &Run, seats: &[Seat], grants: &[Grant]) -> Result<
     let (started, limit) = (Instant::now(), run.settings.device_wait);
     for (seat, grant) in seats.iter().zip(grants).filter(|(seat, _)| seat.memory == Memory::Neuron) {
         let index = grant.device.as_ref().map_or(0, |device| device.index);
-        while run.look_for_devices(seat.host, seat.memory)?.devices.get(index).is_none_or(|device| device.in_use) {
+        while run.hosts[seat.host].look_for_devices(seat.memory)?.devices.get(index).is_none_or(|device| device.in_use)
+        {
             if started.elapsed() >= limit {
                 let host = &run.hosts[seat.host].spec.name;
                 return Err(Halt::error(format!(

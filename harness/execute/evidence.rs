@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::crew::Crew;
 use crate::agent::command::OWN_NAME;
-use crate::host::side_by_side;
+use crate::host::query;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Of a larger group, only the first are looked at.
@@ -18,11 +18,15 @@ pub fn gather(crew: &mut Crew, members: &[usize]) {
         Some((position, member.launch.seat.host, member.pid.filter(|_| member.exit.is_none())?))
     });
     let run = crew.run;
-    let found = side_by_side(&running.take(MAX_INSPECTED).collect::<Vec<_>>(), |&(position, host, pid)| {
-        let program = run.program(host, [OWN_NAME, "inspect", &pid.to_string()].map(str::to_owned).into());
-        let answer = run.hosts[host].link().and_then(|link| link.run(program, PATIENCE));
-        (position, answer.map_or_else(|error| format!("no evidence: {error}"), |answer| answer.text()))
-    });
+    let found = run.hosts.map(
+        "looking at hung processes",
+        &running.take(MAX_INSPECTED).collect::<Vec<_>>(),
+        |&(position, host, pid)| {
+            let program = run.program(host, [OWN_NAME, "inspect", &pid.to_string()].map(str::to_owned).into());
+            let answer = run.hosts[host].link().and_then(|link| query::run(&link, program, PATIENCE));
+            (position, answer.map_or_else(|error| format!("no evidence: {error}"), |answer| answer.text()))
+        },
+    );
     for (position, evidence) in found {
         let member = &mut crew.members[position];
         if let Err(error) = std::fs::write(member.log.with_extension("hang.log"), &evidence) {

@@ -24,8 +24,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::agent::protocol::Program;
-use crate::host::link::Lost;
-use crate::host::{Host, HostError};
+use crate::host::error::HostError;
+use crate::host::error::Lost;
+use crate::host::fleet::Fleet;
 use crate::input::InputError;
 use crate::model::event::Event;
 use crate::model::judge::{Ending, Verdict};
@@ -101,7 +102,7 @@ type RustBody = dyn Fn(&'static Run, &Job, Turn) -> (Verdict, Vec<ProcessRecord>
 pub struct Run {
     pub site: Arc<Site>,
     pub fixtures: Arc<Fixtures>,
-    pub hosts: Vec<Host>,
+    pub hosts: Fleet,
     pub settings: Settings,
     pub exclusions: Vec<Arc<Exclusion>>,
     pub inputs: Inputs,
@@ -159,8 +160,8 @@ impl From<HostError> for Halt {
     fn from(error: HostError) -> Self {
         match error {
             HostError::Lost(lost) => Self::Lost(lost),
-            HostError::Failed(why) => Self::error(why),
             HostError::Interrupted => Self::Interrupted,
+            other => Self::error(other),
         }
     }
 }

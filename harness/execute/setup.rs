@@ -92,7 +92,7 @@ impl Store {
         let mut slot = lock(&shared);
         // What ran under a lost agent is gone with it.
         slot.take_if(|known| {
-            known.as_ref().map_or_else(|halt| matches!(halt, Halt::Lost(_)), |(it, _)| it.lease.link.is_lost())
+            known.as_ref().map_or_else(|halt| matches!(halt, Halt::Lost(_)), |(it, _)| it.lease.link.loss().is_some())
         });
         let known = slot.get_or_insert_with(|| set_up().inspect(|_| lock(&self.order).push((key.1, shared.clone()))));
         let (instance, handout) = known.as_mut().map_err(|halt| halt.clone())?;
@@ -295,6 +295,7 @@ impl Instance {
         self.crew.ignores_interrupts = true;
         let stopped = self.crew.stop(self.service.as_slice(), Ending::Stopped);
         let fixture = self.used.fixture.clone();
+        let _ = self.crew.run.hosts[self.host].connect();
         let ran = fixture.teardown.as_ref().map(|command| self.step("teardown", command)).transpose();
         let log = self.crew.members.last().map(|member| format!("; see {}", member.log.display())).unwrap_or_default();
         match ran.and(stopped).and(self.crew.stop_all(Ending::Stopped)) {

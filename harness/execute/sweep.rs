@@ -4,7 +4,6 @@ use super::Halt;
 use super::measure::Study;
 use crate::analysis::groups::time_at_largest;
 use crate::analysis::sweep::{self, Findings, Hosts};
-use crate::host::side_by_side;
 use crate::model::judge::Verdict;
 use crate::model::measure::{Suspect, SweepReport};
 use crate::model::result::{CaseResult, Outcome};
@@ -23,7 +22,7 @@ impl Study<'_> {
         let threshold = self.case.get(|spec| spec.threshold).map_or(THRESHOLD, |it| it.0);
         let found = sweep::sweep(&rounds, threshold, &mut |round| {
             launched += 1;
-            let all = side_by_side(round, |set| {
+            let all = self.run.hosts.map("measuring", round, |set| {
                 let hosts: Vec<usize> = set.iter().map(|&position| self.hosts[position]).collect();
                 self.measure(self.case, &hosts, &format!("round {launched} {}", self.names(set).join(" ")))
             });

@@ -2,17 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nix::poll::PollFlags;
-
+use super::error::ConnectError;
+use super::pacer::Permit;
 use super::stream::ByteStream;
-use super::transport::Fault;
 use crate::agent::protocol;
+use crate::interrupt;
 use crate::model::stable_hash;
-use crate::sys;
 
 const SCRIPT: &str = include_str!("bootstrap.sh");
 const EXECUTABLE: &str = "/proc/self/exe";
@@ -25,77 +23,107 @@ pub struct Bootstrap<'a> {
     pub can_serve: bool,
     /// How long the host may be silent.
     pub patience: Duration,
-    /// Called when the remote shell first answers.
-    pub on_contact: &'a mut dyn FnMut(),
+    pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
 impl Bootstrap<'_> {
-    pub fn run(&mut self, stream: &mut ByteStream) -> Result<(), Fault> {
-        match self.converse(stream) {
-            Ok(None) => Ok(()),
-            Ok(Some(why)) => Err(Fault::Lasting(format!(
-                "the agent cannot run there:{why} pass --agent-dir with a directory that is writable and not noexec, \
-                 or install fabrun {} on the host",
-                env!("CARGO_PKG_VERSION")
-            ))),
-            Err(error) => Err(Fault::Transient(stream.carrier.explain(error))),
+    /// `permit` is given back as soon as the remote shell answers.
+    pub fn run(&self, stream: &mut ByteStream, permit: Option<Permit>) -> Result<(), ConnectError> {
+        let script = self.script().map_err(unreadable_executable)?;
+        self.send(stream, script.as_bytes())?;
+        let mut reply = self.next_marked_line(stream)?;
+        drop(permit);
+        while reply == "send" {
+            self.send(stream, File::open(EXECUTABLE).map_err(unreadable_executable)?)?;
+            reply = self.next_marked_line(stream)?;
         }
+        if reply == "start" {
+            return Ok(());
+        }
+        Err(ConnectError::Lasting(format!(
+            "the agent cannot run there: {} pass --agent-dir with a directory that is writable and not noexec, \
+             or install fabrun {} on the host",
+            reply.trim_start_matches("fail").trim(),
+            env!("CARGO_PKG_VERSION")
+        )))
     }
 
-    /// Returns the host's reasons if it refuses.
-    fn converse(&mut self, stream: &mut ByteStream) -> io::Result<Option<String>> {
+    fn script(&self) -> io::Result<String> {
         let executable = File::open(EXECUTABLE)?;
-        let size = executable.metadata()?.len();
         let own = nix::sys::utsname::uname()?;
         let variables = [
             ("build", if self.can_serve { build_id(&executable)? } else { String::new() }),
-            ("size", size.to_string()),
+            ("size", executable.metadata()?.len().to_string()),
             ("machine", format!("{} {}", own.sysname().display(), own.machine().display())),
             ("protocol", protocol::VERSION.to_owned()),
             ("agent_dir", self.agent_dir.unwrap_or_default().to_owned()),
         ];
         let assignments: String =
             variables.iter().map(|(name, value)| format!("{name}={}\n", shell_words::quote(value))).collect();
-        self.send(stream, format!("{assignments}{SCRIPT}boot\n").as_bytes())?;
-        loop {
-            let word = self.next_marked_line(stream)?;
-            (self.on_contact)();
-            match word.as_str() {
-                "start" => return Ok(None),
-                "send" => self.send(stream, File::open(EXECUTABLE)?)?,
-                refusal => return Ok(Some(format!(" {}", refusal.trim_start_matches("fail").trim()))),
-            }
-        }
+        Ok(format!("{assignments}{SCRIPT}boot\n"))
     }
 
-    /// Writes in pieces that a ready pipe takes whole, so that a silent host cannot block it.
-    fn send(&self, stream: &mut ByteStream, source: impl Read) -> io::Result<()> {
-        let (mut source, mut piece) = (io::BufReader::with_capacity(1 << 16, source), [0; libc::PIPE_BUF]);
-        while let length @ 1.. = source.read(&mut piece)? {
-            if !sys::poll(&[(stream.writer.as_fd(), PollFlags::POLLOUT)], Some(self.patience))?[0] {
-                return Err(io::Error::other("the copy of the agent stalled"));
+    fn send(&self, stream: &mut ByteStream, mut source: impl Read) -> Result<(), ConnectError> {
+        let mut piece = vec![0; 64 << 10];
+        while let length @ 1.. = source.read(&mut piece).map_err(unreadable_executable)? {
+            let mut unsent = &piece[..length];
+            while !unsent.is_empty() {
+                if !self.wait(|step| stream.input.wait_until_writable(&stream.output, step))? {
+                    return Err(broken(stream, "the copy of the agent stalled"));
+                }
+                match stream.output.write(unsent) {
+                    Ok(written) => unsent = &unsent[written..],
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    Err(_) => return Err(broken(stream, "the stream closed")),
+                }
             }
-            stream.writer.write_all(&piece[..length]).map_err(|_| io::Error::other("the stream closed"))?;
         }
         Ok(())
     }
 
     /// Reads byte by byte, because what follows the last line is the agent's.
-    fn next_marked_line(&self, stream: &mut ByteStream) -> io::Result<String> {
-        let (mut line, mut byte) = (Vec::new(), [0]);
+    fn next_marked_line(&self, stream: &mut ByteStream) -> Result<String, ConnectError> {
+        let mut line = Vec::new();
+        let mut byte = [0];
         for _ in 0..MAX_BANNER_BYTES {
-            if !sys::readable_within(&stream.reader, self.patience)? {
-                return Err(io::Error::other(format!("no answer within {:?}", self.patience)));
+            if !self.wait(|step| stream.input.wait_until_readable(step))? {
+                return Err(broken(stream, format!("no answer within {:?}", self.patience)));
             }
-            stream.reader.read_exact(&mut byte).map_err(|_| io::Error::other("the stream closed"))?;
+            if stream.input.file.read_exact(&mut byte).is_err() {
+                return Err(broken(stream, "the stream closed"));
+            }
             if byte != *b"\n" {
                 line.push(byte[0]);
-            } else if let Some(word) = std::mem::take(&mut line).strip_prefix(b"@fabrun ") {
+            } else if let Some(word) = line.strip_prefix(b"@fabrun ") {
                 return Ok(String::from_utf8_lossy(word).trim().to_owned());
+            } else {
+                line.clear();
             }
         }
-        Err(io::Error::other("the shell's profile printed over 1 MiB"))
+        Err(broken(stream, "the shell's profile printed over 1 MiB"))
     }
+
+    /// Waits in short steps, so that the attempt can be called off. False means that patience ran out.
+    fn wait(&self, mut is_ready_within: impl FnMut(Duration) -> io::Result<bool>) -> Result<bool, ConnectError> {
+        let deadline = Instant::now() + self.patience;
+        while Instant::now() < deadline {
+            if (self.is_cancelled)() {
+                return Err(ConnectError::Cancelled);
+            }
+            if is_ready_within(interrupt::POLL).map_err(|error| ConnectError::local("wait for it", &error))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn broken(stream: &mut ByteStream, fault: impl std::fmt::Display) -> ConnectError {
+    ConnectError::Transient(stream.input.explain(fault))
+}
+
+fn unreadable_executable(error: io::Error) -> ConnectError {
+    ConnectError::local("read fabrun's own executable", &error)
 }
 
 /// The linker's build id, which survives copying, or else the file's size and age.

@@ -1,24 +1,22 @@
-//! The runner's end of the conversation with one agent.
+//! The runner's end of the conversation with one agent. Each link has one thread, which receives.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::stream::{ByteStream, Carrier};
-use crate::agent::protocol::{Frames, Hello, Id, Message, ProcessEvent, Reply, Request, Stream, write_frame};
-use crate::sys::{self, lock};
+use super::error::{ConnectError, Lost};
+use super::outbox::Outbox;
+use super::stream::{ByteStream, Carrier, Input};
+use crate::agent::protocol::{Frames, Hello, Id, Message, ProcessEvent, Reply, Request, Stream};
+use crate::interrupt;
+use crate::sys::lock;
 
-/// The stream to an agent broke. It is known from the stream alone, never from a test's output.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("lost the connection to {host}: {cause}")]
-pub struct Lost {
-    pub host: String,
-    pub cause: String,
-}
+/// How long a transport may take to end after its stream has closed.
+pub const LINGER: Duration = Duration::from_secs(2);
+const READ_BYTES: usize = 128 << 10;
 
 /// Follows one process. It is called on the link's own thread, so it must not wait for the link.
 pub trait Observer: Send {
@@ -26,129 +24,131 @@ pub trait Observer: Send {
     fn event(&mut self, event: Result<ProcessEvent, Lost>);
 }
 
+/// Who gets the messages that carry one id.
 enum Route {
     Process(Arc<Mutex<dyn Observer>>),
     Reply(Sender<Reply>),
 }
 
 pub struct Link {
+    pub host: String,
     pub hello: Hello,
     /// The transport's name.
     pub via: &'static str,
-    host: String,
-    writer: Mutex<Option<File>>,
+    /// Either side gives the other up after so much silence.
+    silence_limit: Duration,
+    outbox: Outbox,
     routes: Mutex<HashMap<Id, Route>>,
-    lost: OnceLock<Lost>,
     next_id: AtomicU64,
+    last_heard: Mutex<Instant>,
+    lost: OnceLock<Lost>,
     carrier: Mutex<Carrier>,
-    /// Dropping it ends the heartbeat.
-    heartbeat: Mutex<Option<Sender<()>>>,
 }
 
 struct Incoming {
-    reader: File,
+    input: Input,
     frames: Frames,
     buffer: Vec<u8>,
-    silence_limit: Duration,
 }
 
 impl Incoming {
-    fn next(&mut self) -> io::Result<Message> {
+    /// The next message, or `None` after so much silence.
+    fn next(&mut self, patience: Duration) -> io::Result<Option<Message>> {
         loop {
             if let Some(message) = self.frames.pop()? {
-                return Ok(message);
+                return Ok(Some(message));
             }
-            if !sys::readable_within(&self.reader, self.silence_limit)? {
-                return Err(io::Error::other(format!("silent for {:?}", self.silence_limit)));
+            if !self.input.wait_until_readable(patience)? {
+                return Ok(None);
             }
-            match self.reader.read(&mut self.buffer)? {
+            match self.input.file.read(&mut self.buffer)? {
                 0 => return Err(io::Error::other("the stream closed")),
                 length => self.frames.push(&self.buffer[..length]),
             }
         }
     }
+
+    fn greeting(&mut self, patience: Duration, is_cancelled: &dyn Fn() -> bool) -> Result<Hello, ConnectError> {
+        let deadline = Instant::now() + patience;
+        while !is_cancelled() {
+            match self.next(interrupt::POLL) {
+                Ok(Some(Message::Hello(hello))) => return Ok(hello),
+                Ok(None) if Instant::now() < deadline => {}
+                _ => return Err(ConnectError::Transient(self.input.explain("the agent did not start"))),
+            }
+        }
+        Err(ConnectError::Cancelled)
+    }
 }
 
 impl Link {
-    /// Waits for the agent's greeting. Either side gives up on the other after `silence_limit`.
+    /// Waits for the agent's greeting.
     pub fn open(
         host: &str,
         via: &'static str,
         stream: ByteStream,
         silence_limit: Duration,
-    ) -> Result<Arc<Self>, String> {
-        let ByteStream { reader, writer, carrier } = stream;
-        let mut incoming = Incoming { reader, frames: Frames::default(), buffer: vec![0; 128 << 10], silence_limit };
-        let Ok(Message::Hello(hello)) = incoming.next() else {
-            drop(writer);
-            return Err(carrier.explain("the agent did not start"));
-        };
-        let (keep_beating, beats) = mpsc::channel();
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Arc<Self>, ConnectError> {
+        let ByteStream { input, output, carrier } = stream;
+        let mut incoming = Incoming { input, frames: Frames::default(), buffer: vec![0; READ_BYTES] };
         let link = Arc::new(Self {
-            hello,
-            via,
             host: host.to_owned(),
-            writer: Mutex::new(Some(writer)),
+            hello: incoming.greeting(silence_limit, is_cancelled)?,
+            via,
+            silence_limit,
+            outbox: Outbox::new(output),
             routes: Mutex::default(),
-            lost: OnceLock::new(),
             next_id: AtomicU64::new(0),
+            last_heard: Mutex::new(Instant::now()),
+            lost: OnceLock::new(),
             carrier: Mutex::new(carrier),
-            heartbeat: Mutex::new(Some(keep_beating)),
         });
-        let (receiver, beater) = (link.clone(), link.clone());
-        std::thread::spawn(move || receiver.receive(incoming));
-        std::thread::spawn(move || {
-            beater.send(&Request::Ping(silence_limit));
-            while beats.recv_timeout((silence_limit / 8).min(Duration::from_secs(1))) == Err(RecvTimeoutError::Timeout)
-            {
-                beater.send(&Request::Ping(silence_limit));
-            }
-        });
+        let receiver = link.clone();
+        let spawned = std::thread::Builder::new().name("link".to_owned()).spawn(move || receiver.receive(incoming));
+        spawned.map_err(|error| ConnectError::local("start a thread", &error))?;
+        link.ping();
         Ok(link)
     }
 
     fn receive(&self, mut incoming: Incoming) {
         let fault = loop {
-            match incoming.next() {
-                Ok(message) => self.deliver(message),
-                Err(fault) => break fault,
+            match incoming.next(self.silence_limit) {
+                Ok(Some(message)) => self.deliver(message),
+                Ok(None) => break format!("silent for {:?}", self.silence_limit),
+                Err(error) => break error.to_string(),
             }
         };
-        let lost =
-            self.lost.get_or_init(|| Lost { host: self.host.clone(), cause: lock(&self.carrier).explain(fault) });
-        let routes = std::mem::take(&mut *lock(&self.routes));
-        for route in routes.into_values() {
-            if let Route::Process(observer) = route {
-                lock(&observer).event(Err(lost.clone()));
-            }
+        // Whoever has hung up sees to the transport.
+        if self.loss().is_some() {
+            return;
         }
+        let cause = incoming.input.explain(fault);
+        tracing::warn!(host = self.host, cause, "lost the connection");
+        self.hang_up(cause);
         drop(incoming);
-        self.close();
+        self.end_transport_by(Instant::now() + LINGER);
     }
 
     fn deliver(&self, message: Message) {
-        let observer = |id: Id, is_last: bool| {
-            let mut routes = lock(&self.routes);
-            let Some(Route::Process(observer)) = routes.get(&id) else { return None };
-            let observer = observer.clone();
-            if is_last {
-                routes.remove(&id);
-            }
-            Some(observer)
-        };
+        *lock(&self.last_heard) = Instant::now();
         match message {
             Message::Hello(_) | Message::Pong => {}
             Message::Output(id, stream, bytes) => {
-                if let Some(observer) = observer(id, false) {
+                if let Some(observer) = self.observer(id) {
                     lock(&observer).output(stream, &bytes);
                 }
             }
             Message::Process(id, event) => {
-                if let Some(observer) = observer(id, event == ProcessEvent::Gone) {
-                    lock(&observer).event(Ok(event));
+                tracing::trace!(host = self.host, id, ?event);
+                let Some(observer) = self.observer(id) else { return };
+                if event == ProcessEvent::Gone {
+                    lock(&self.routes).remove(&id);
                 }
+                lock(&observer).event(Ok(event));
             }
             Message::Reply(id, reply) => {
+                tracing::trace!(host = self.host, id, ?reply);
                 if let Some(Route::Reply(sender)) = lock(&self.routes).remove(&id) {
                     let _ = sender.send(reply);
                 }
@@ -156,21 +156,37 @@ impl Link {
         }
     }
 
-    pub fn is_lost(&self) -> bool {
-        self.lost.get().is_some()
+    fn observer(&self, id: Id) -> Option<Arc<Mutex<dyn Observer>>> {
+        match lock(&self.routes).get(&id) {
+            Some(Route::Process(observer)) => Some(observer.clone()),
+            Some(Route::Reply(_)) | None => None,
+        }
     }
 
-    /// A failed write closes the stream, and the receiving side then reports the loss.
+    /// Why the link is no longer usable, if it is not.
+    pub fn loss(&self) -> Option<&Lost> {
+        self.lost.get()
+    }
+
+    pub fn last_heard(&self) -> Instant {
+        *lock(&self.last_heard)
+    }
+
+    /// Shows the agent that the runner lives, without waiting for it.
+    pub fn ping(&self) {
+        self.outbox.send_if_idle(&Request::Ping(self.silence_limit));
+    }
+
     pub fn send(&self, request: &Request) {
-        lock(&self.writer).take_if(|writer| write_frame(writer, request).is_err());
+        self.outbox.send(request);
     }
 
     fn send_routed(&self, route: Route, request: impl FnOnce(Id) -> Request) -> Result<Id, Lost> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         {
-            // Checked under the lock, so that the receiver cannot miss this route when it gives up.
+            // Checked under the lock, so that `hang_up` cannot miss this route.
             let mut routes = lock(&self.routes);
-            if let Some(lost) = self.lost.get() {
+            if let Some(lost) = self.loss() {
                 return Err(lost.clone());
             }
             routes.insert(id, route);
@@ -179,11 +195,19 @@ impl Link {
         Ok(id)
     }
 
+    /// Sends a request that has a reply, and does not wait for it.
+    pub fn tell(&self, request: impl FnOnce(Id) -> Request) {
+        self.send(&request(self.next_id.fetch_add(1, Ordering::Relaxed)));
+    }
+
     /// Sends a request that has a reply, and waits for it.
     pub fn ask(&self, request: impl FnOnce(Id) -> Request) -> Result<(Id, Reply), Lost> {
-        let (sender, reply) = mpsc::channel();
+        let (sender, replies) = mpsc::channel();
         let id = self.send_routed(Route::Reply(sender), request)?;
-        reply.recv().map(|reply| (id, reply)).map_err(|_| self.lost.wait().clone())
+        match replies.recv() {
+            Ok(reply) => Ok((id, reply)),
+            Err(_) => Err(self.lost.wait().clone()),
+        }
     }
 
     /// Sends a request that starts a process.
@@ -191,31 +215,36 @@ impl Link {
         self: &Arc<Self>,
         request: impl FnOnce(Id) -> Request,
         observer: Arc<Mutex<dyn Observer>>,
-    ) -> Result<Process, Lost> {
-        Ok(Process { id: self.send_routed(Route::Process(observer), request)?, link: self.clone() })
+    ) -> Result<RemoteProcess, Lost> {
+        let id = self.send_routed(Route::Process(observer), request)?;
+        Ok(RemoteProcess { id, link: self.clone() })
     }
 
-    /// Tells the agent to end.
-    pub fn hang_up(&self) {
-        self.lost.get_or_init(|| Lost { host: self.host.clone(), cause: "the run is over".to_owned() });
-        lock(&self.heartbeat).take();
-        lock(&self.writer).take();
+    /// Closes the stream, which ends the agent, and tells all who wait for it.
+    pub fn hang_up(&self, cause: impl Into<String>) {
+        let lost = self.lost.get_or_init(|| Lost { host: self.host.clone(), cause: cause.into() });
+        self.outbox.close();
+        let routes = std::mem::take(&mut *lock(&self.routes));
+        for route in routes.into_values() {
+            if let Route::Process(observer) = route {
+                lock(&observer).event(Err(lost.clone()));
+            }
+        }
     }
 
-    /// Hangs up, and waits for the transport to end.
-    pub fn close(&self) {
-        self.hang_up();
-        *lock(&self.carrier) = Carrier::default();
+    /// After `hang_up`, waits for the transport to end, and kills it at the deadline.
+    pub fn end_transport_by(&self, deadline: Instant) {
+        lock(&self.carrier).end_by(deadline);
     }
 }
 
 /// A process on a host. Dropping this kills whatever is left of it.
-pub struct Process {
+pub struct RemoteProcess {
     link: Arc<Link>,
     id: Id,
 }
 
-impl Process {
+impl RemoteProcess {
     pub fn admit(&self) {
         self.link.send(&Request::Admit(self.id));
     }
@@ -225,13 +254,14 @@ impl Process {
     }
 
     pub fn stop(&self, grace: Duration) {
-        if lock(&self.link.routes).contains_key(&self.id) {
+        let is_there = lock(&self.link.routes).contains_key(&self.id);
+        if is_there {
             self.link.send(&Request::Stop(self.id, grace));
         }
     }
 }
 
-impl Drop for Process {
+impl Drop for RemoteProcess {
     fn drop(&mut self) {
         self.stop(Duration::ZERO);
     }

@@ -1,20 +1,18 @@
-//! Short questions to a host: is this installed, and what does that command say.
+//! Short commands whose output is an answer, such as a check or a fact.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::link::{Link, Lost, Observer};
-use super::{Host, HostError};
-use crate::agent::protocol::{ProcessEvent, Program, Reply, Request, Stream};
+use super::error::{HostError, Lost};
+use super::link::{Link, Observer};
+use crate::agent::protocol::{ProcessEvent, Program, Request, Stream};
 use crate::interrupt;
 use crate::model::exit::Exit;
 use crate::model::result::join_words;
 use crate::sys::lock;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
-/// The limit for a check or a probe.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a short command printed, and how it ended.
 #[derive(Debug, Clone)]
@@ -55,50 +53,25 @@ impl Observer for Collector {
     }
 }
 
-impl Link {
-    /// Runs a command to its end.
-    pub fn run(self: &Arc<Self>, program: Program, limit: Duration) -> Result<Answer, HostError> {
-        let command = join_words(&program.argv);
-        let (sender, events) = mpsc::channel();
-        let collector = Arc::new(Mutex::new(Collector { streams: Default::default(), events: sender }));
-        let _process = self.start(|id| Request::Spawn(id, program), collector.clone())?;
-        let deadline = Instant::now() + limit;
-        while Instant::now() < deadline {
-            match events.recv_timeout(interrupt::POLL).ok().transpose()? {
-                Some(ProcessEvent::Exited(exit)) => {
-                    let [stdout, stderr] = std::mem::take(&mut lock(&collector).streams);
-                    return Ok(Answer { exit, stdout, stderr });
-                }
-                Some(ProcessEvent::Broken(why)) => return Err(HostError::Failed(why)),
-                _ if interrupt::signal().is_some() => return Err(HostError::Interrupted),
-                _ => {}
+/// Runs a command to its end.
+pub fn run(link: &Arc<Link>, program: Program, limit: Duration) -> Result<Answer, HostError> {
+    let command = join_words(&program.argv);
+    tracing::debug!(host = link.host, program = program.argv.first(), "asking");
+    let (sender, events) = mpsc::channel();
+    let collector = Arc::new(Mutex::new(Collector { streams: Default::default(), events: sender }));
+    let _process = link.start(|id| Request::Spawn(id, program), collector.clone())?;
+    let deadline = Instant::now() + limit;
+    while Instant::now() < deadline {
+        match events.recv_timeout(interrupt::POLL) {
+            Ok(Ok(ProcessEvent::Exited(exit))) => {
+                let [stdout, stderr] = std::mem::take(&mut lock(&collector).streams);
+                return Ok(Answer { exit, stdout, stderr });
             }
+            Ok(Ok(ProcessEvent::Broken(why))) => return Err(HostError::Refused { host: link.host.clone(), why }),
+            Ok(Err(lost)) => return Err(lost.into()),
+            _ if interrupt::signal().is_some() => return Err(HostError::Interrupted),
+            _ => {}
         }
-        Err(HostError::Failed(format!("`{command}` did not end within {limit:?}")))
     }
-}
-
-impl Host {
-    /// Where a program is installed. Asked once.
-    pub fn find(&self, program: &Program) -> Result<Option<String>, HostError> {
-        let env = program.env.iter().filter(|(name, _)| name == "PATH").cloned().collect();
-        let wanted =
-            Program { argv: program.argv.iter().take(1).cloned().collect(), env, watch: None, ..program.clone() };
-        self.programs.get(format!("{wanted:?}"), || match self.link()?.ask(|id| Request::Find(id, wanted))? {
-            (_, Reply::Found(path)) => Ok(path),
-            (_, other) => Err(HostError::Failed(format!("unexpected reply {other:?}"))),
-        })
-    }
-
-    pub fn ask(&self, program: &Program) -> Result<Answer, HostError> {
-        self.link()?.run(program.clone(), QUERY_TIMEOUT).map_err(|error| match error {
-            HostError::Failed(why) => HostError::Failed(format!("on {}: {why}", self.spec.name)),
-            other => other,
-        })
-    }
-
-    /// Runs a command the first time, and remembers its answer.
-    pub fn ask_once(&self, program: &Program) -> Result<Answer, HostError> {
-        self.answers.get(format!("{program:?}"), || self.ask(program))
-    }
+    Err(HostError::Overdue { host: link.host.clone(), command, limit })
 }

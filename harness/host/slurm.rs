@@ -1,5 +1,6 @@
 //! The Slurm job that the runner is in.
 
+use std::collections::HashMap;
 use std::process::{Command, Stdio};
 
 use crate::plan::hosts::HostSpec;
@@ -12,11 +13,18 @@ pub fn job_nodes() -> Option<String> {
 /// A node's name need not resolve, so each host gets the address that Slurm has for it, if any.
 pub fn look_up_addresses(hosts: &mut [HostSpec]) {
     let mut scontrol = Command::new("scontrol");
-    let shown = scontrol.args(["--oneliner", "show", "node"]).args(job_nodes()).stdin(Stdio::null()).output();
-    for line in String::from_utf8_lossy(&shown.map(|shown| shown.stdout).unwrap_or_default()).lines() {
+    scontrol.args(["--oneliner", "show", "node"]).args(job_nodes()).stdin(Stdio::null());
+    let Ok(shown) = scontrol.output() else { return };
+    let shown = String::from_utf8_lossy(&shown.stdout);
+    let mut addresses = HashMap::new();
+    for line in shown.lines() {
         let field = |key: &str| line.split(' ').find_map(|field| field.strip_prefix(key));
-        let host = hosts.iter_mut().find(|host| Some(host.name.as_str()) == field("NodeName="));
-        if let Some((host, address)) = host.zip(field("NodeAddr=")) {
+        if let (Some(name), Some(address)) = (field("NodeName="), field("NodeAddr=")) {
+            addresses.insert(name, address);
+        }
+    }
+    for host in hosts {
+        if let Some(&address) = addresses.get(host.name.as_str()) {
             host.address = address.to_owned();
         }
     }

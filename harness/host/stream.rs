@@ -2,29 +2,124 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use nix::poll::PollFlags;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use wait_timeout::ChildExt;
 
-use crate::sys;
+use super::error::ConnectError;
+use crate::sys::{self, lock};
+
+const KEPT_COMPLAINT_BYTES: usize = 2000;
+/// A transport's stderr may close a moment after its stdout.
+const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct ByteStream {
-    pub reader: File,
-    pub writer: File,
+    pub input: Input,
+    /// It never blocks.
+    pub output: File,
     pub carrier: Carrier,
 }
 
-/// What carries a stream. Dropping it waits briefly for the far end to finish.
-#[derive(Default)]
-pub struct Carrier {
-    child: Option<Child>,
+impl ByteStream {
+    /// The stream of a transport that is part of this process.
+    pub fn of_pipes(input: impl Into<OwnedFd>, output: impl Into<OwnedFd>, complaints: Complaints) -> io::Result<Self> {
+        let output = File::from(output.into());
+        sys::set_nonblocking(&output)?;
+        let input = Input { file: File::from(input.into()), stderr: None, complaints };
+        Ok(Self { input, output, carrier: Carrier(None) })
+    }
+
+    pub fn of_command(mut command: Command) -> io::Result<Self> {
+        let (input, childs_stdout) = io::pipe()?;
+        let (childs_stdin, output) = io::pipe()?;
+        let (stderr, childs_stderr) = io::pipe()?;
+        let mut stream = Self::of_pipes(input, output, Complaints::default())?;
+        stream.input.stderr = Some(OwnedFd::from(stderr).into());
+        stream.carrier.0 = Some(command.stdin(childs_stdin).stdout(childs_stdout).stderr(childs_stderr).spawn()?);
+        Ok(stream)
+    }
+
+    /// A command such as `ssh`, in a group of its own so that Ctrl-C does not cut the stream.
+    pub fn of_prefix(argv: &[String]) -> Result<Self, ConnectError> {
+        let Some((program, arguments)) = argv.split_first() else {
+            return Err(ConnectError::Lasting("the transport's command is empty".to_owned()));
+        };
+        let mut command = Command::new(program);
+        command.args(arguments).process_group(0);
+        Self::of_command(command).map_err(|error| ConnectError::local(&format!("run {program}"), &error))
+    }
+}
+
+/// What comes from the far end. Waiting for it also collects the transport's stderr, which so needs
+/// no thread of its own.
+pub struct Input {
+    pub file: File,
+    stderr: Option<File>,
     complaints: Complaints,
-    helper: Option<JoinHandle<()>>,
+}
+
+impl Input {
+    /// Says whether there is something to read within the limit.
+    pub fn wait_until_readable(&mut self, limit: Duration) -> io::Result<bool> {
+        wait(&mut self.stderr, &self.complaints, (self.file.as_fd(), PollFlags::POLLIN), limit)
+    }
+
+    /// Says whether the stream's output has room within the limit.
+    pub fn wait_until_writable(&mut self, output: &File, limit: Duration) -> io::Result<bool> {
+        wait(&mut self.stderr, &self.complaints, (output.as_fd(), PollFlags::POLLOUT), limit)
+    }
+
+    /// Adds the transport's last words to the description of a fault.
+    pub fn explain(&mut self, fault: impl std::fmt::Display) -> String {
+        let deadline = Instant::now() + LAST_WORDS_PATIENCE;
+        while let Some(stderr) = &self.stderr
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+            && sys::readable_within(stderr, left).unwrap_or(false)
+        {
+            collect(&mut self.stderr, &self.complaints);
+        }
+        let said = self.complaints.on_one_line();
+        if said.is_empty() { fault.to_string() } else { format!("{fault}: {said}") }
+    }
+}
+
+fn wait(
+    stderr: &mut Option<File>,
+    complaints: &Complaints,
+    wanted: (BorrowedFd, PollFlags),
+    limit: Duration,
+) -> io::Result<bool> {
+    let deadline = Instant::now() + limit;
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let mut watched = vec![wanted];
+        if let Some(stderr) = &*stderr {
+            watched.push((stderr.as_fd(), PollFlags::POLLIN));
+        }
+        let ready = sys::poll(&watched, Some(left))?;
+        if ready.get(1) == Some(&true) {
+            collect(stderr, complaints);
+        }
+        if ready[0] || left.is_zero() {
+            return Ok(ready[0]);
+        }
+    }
+}
+
+/// Reads stderr once, and closes it at its end.
+fn collect(stderr: &mut Option<File>, complaints: &Complaints) {
+    let mut buffer = [0; 4096];
+    match stderr.as_mut().map(|stderr| stderr.read(&mut buffer)) {
+        Some(Ok(length @ 1..)) => complaints.add(&buffer[..length]),
+        _ => *stderr = None,
+    }
 }
 
 /// The end of what the transport wrote on stderr, which explains most faults.
@@ -33,66 +128,36 @@ pub struct Complaints(Arc<Mutex<Vec<u8>>>);
 
 impl Complaints {
     pub fn add(&self, bytes: &[u8]) {
-        let mut kept = sys::lock(&self.0);
+        let mut kept = lock(&self.0);
         kept.extend_from_slice(bytes);
-        let excess = kept.len().saturating_sub(2000);
+        let excess = kept.len().saturating_sub(KEPT_COMPLAINT_BYTES);
         kept.drain(..excess);
     }
-}
 
-impl ByteStream {
-    pub fn of_command(mut command: Command) -> io::Result<Self> {
-        let ((reader, childs_output), (childs_input, writer)) = (io::pipe()?, io::pipe()?);
-        let mut child = command.stdin(childs_input).stdout(childs_output).stderr(Stdio::piped()).spawn()?;
-        let (complaints, stderr) = (Complaints::default(), child.stderr.take());
-        let collected = complaints.clone();
-        let helper = stderr.map(|mut stderr| {
-            std::thread::spawn(move || {
-                let mut buffer = [0; 1024];
-                while let Ok(length @ 1..) = stderr.read(&mut buffer) {
-                    collected.add(&buffer[..length]);
-                }
-            })
-        });
-        let carrier = Carrier { child: Some(child), complaints, helper };
-        Ok(Self { reader: OwnedFd::from(reader).into(), writer: OwnedFd::from(writer).into(), carrier })
-    }
-
-    /// A command such as `ssh`, in a group of its own so that Ctrl-C does not cut the stream.
-    pub fn of_prefix(argv: &[String]) -> io::Result<Self> {
-        let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut command = Command::new(program);
-        command.args(arguments).process_group(0);
-        Self::of_command(command)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot run {program}: {error}")))
+    fn on_one_line(&self) -> String {
+        String::from_utf8_lossy(&lock(&self.0)).split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }
+
+/// The child process that carries a stream, if one does. Dropping this kills it.
+pub struct Carrier(Option<Child>);
 
 impl Carrier {
-    pub fn of_thread(helper: JoinHandle<()>, complaints: Complaints) -> Self {
-        Self { child: None, complaints, helper: Some(helper) }
-    }
-
-    /// Adds the transport's last words to the description of a fault.
-    pub fn explain(&self, fault: impl std::fmt::Display) -> String {
-        // Its stderr may close a moment after its stdout.
-        let deadline = Instant::now() + Duration::from_millis(200);
-        while self.helper.as_ref().is_some_and(|helper| !helper.is_finished()) && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
+    /// Lets it end by itself until the deadline, and then kills it.
+    pub fn end_by(&mut self, deadline: Instant) {
+        let Some(mut child) = self.0.take() else { return };
+        if let Ok(Some(_)) = child.wait_timeout(deadline.saturating_duration_since(Instant::now())) {
+            return;
         }
-        let said =
-            String::from_utf8_lossy(&sys::lock(&self.complaints.0)).split_whitespace().collect::<Vec<_>>().join(" ");
-        if said.is_empty() { fault.to_string() } else { format!("{fault}: {said}") }
+        // It is not reaped yet, so a group with its id is its own.
+        let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+        let _ = child.kill();
+        let _ = child.wait();
     }
 }
 
 impl Drop for Carrier {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.child
-            && !matches!(child.wait_timeout(Duration::from_secs(2)), Ok(Some(_)))
-        {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
+        self.end_by(Instant::now());
     }
 }

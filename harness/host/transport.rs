@@ -3,28 +3,38 @@
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::HostError;
 use super::bootstrap::Bootstrap;
+use super::error::{ConnectError, HostError, Lost};
+use super::heartbeat::Heartbeat;
 use super::link::Link;
-use super::ssh::Ssh;
+use super::pacer::{Pacer, Permit};
+use super::query;
+use super::ssh::client::{Client, classify_openssh};
 use super::ssh::config::{HostConfig, ssh_arguments};
-use super::ssh::known_hosts::{KnownHost, UNKNOWN_KEY_REMEDY};
+use super::ssh::known_hosts::{KnownHost, KnownHostsFiles};
 use super::stream::ByteStream;
 use crate::agent::command::AS_FABRUN;
-use crate::agent::protocol::{self, ENVIRONMENT_MARKER, Program, Request};
+use crate::agent::protocol::{self, ENVIRONMENT_MARKER, Program, Reply, Request};
+use crate::interrupt;
 use crate::plan::hosts::{Destination, HostSpec};
 use crate::sys::lock;
 
-/// sshd begins to drop connections when 10 are still in their handshake.
-const HANDSHAKES_AT_ONCE: usize = 8;
 /// How long a shell profile, or Slurm's start of a step, may take.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(60);
+/// By then the handshake with a jump host is over, and a silent host behind it need hold up no other.
+const JUMP_HANDSHAKE: Duration = Duration::from_secs(2);
+/// How long one attempt waits for an earlier agent to clean up.
+const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(1);
+/// Without --unbuffered srun holds frames back, and without --overlap other steps wait for this one.
+const SRUN: [&str; 9] =
+    ["srun", "--unbuffered", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "-N1", "-n1", "-w"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
+pub enum TransportKind {
     /// The built-in SSH client
     Ssh2,
     /// The system's ssh
@@ -35,20 +45,22 @@ pub enum Kind {
     Command,
 }
 
-/// Why a connection could not be made.
-#[derive(Debug)]
-pub enum Fault {
-    /// Worth another attempt.
-    Transient(String),
-    Lasting(String),
-    /// OpenSSH may manage it.
-    BeyondLibssh2(String),
+impl TransportKind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ssh2 => "ssh2",
+            Self::Openssh => "openssh",
+            Self::Srun => "srun",
+            Self::Command => "command",
+        }
+    }
 }
 
-#[derive(Debug, Default)]
-pub struct Transport {
+/// The flags that say how hosts are reached.
+#[derive(Debug)]
+pub struct TransportSettings {
     /// Chosen for each host if not given.
-    pub kind: Option<Kind>,
+    pub kind: Option<TransportKind>,
     pub ssh_config: Option<PathBuf>,
     pub accept_new_keys: bool,
     pub agent_dir: Option<String>,
@@ -56,129 +68,216 @@ pub struct Transport {
     pub heartbeat_timeout: Duration,
     /// Set in a plain libtest binary, which cannot be the agent: the `fabrun` that serves instead.
     pub installed_agent: Option<PathBuf>,
-    pub handshakes: Pacer,
 }
 
-#[derive(Debug, Default)]
-pub struct Pacer(Mutex<usize>, Condvar);
-
-struct Permit<'a>(&'a Pacer);
-
-impl Pacer {
-    fn wait(&self) -> Permit<'_> {
-        let busy = self.1.wait_while(lock(&self.0), |busy| *busy >= HANDSHAKES_AT_ONCE);
-        *busy.unwrap_or_else(std::sync::PoisonError::into_inner) += 1;
-        Permit(self)
-    }
-}
-
-impl Drop for Permit<'_> {
-    fn drop(&mut self) {
-        *lock(&self.0.0) -= 1;
-        self.0.1.notify_one();
-    }
+pub struct Transport {
+    pub settings: TransportSettings,
+    /// Tells this run's agents from those of others.
+    run_token: u64,
+    pacer: Pacer,
+    known_hosts: KnownHostsFiles,
+    heartbeat: Heartbeat,
+    is_needed: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 impl Transport {
-    /// Uses `FABRUN_AGENT`, or the `fabrun` on PATH, as this machine's agent.
-    pub fn with_installed_agent(self) -> Result<Self, String> {
-        let agent = PathBuf::from(std::env::var_os("FABRUN_AGENT").unwrap_or("fabrun".into()));
-        let answer = Command::new(&agent).args(["agent", "--protocol"]).output();
-        if answer.is_ok_and(|answer| answer.stdout.trim_ascii() == protocol::VERSION.as_bytes()) {
-            return Ok(Self { installed_agent: Some(agent), ..self });
-        }
-        let version = env!("CARGO_PKG_VERSION");
-        Err(format!(
-            "`{}` is not fabrun {version}; install that with cargo, or give its path in FABRUN_AGENT",
-            agent.display()
-        ))
+    pub fn new(settings: TransportSettings) -> Result<Self, ConnectError> {
+        let heartbeat = Heartbeat::start(settings.heartbeat_timeout);
+        Ok(Self {
+            heartbeat: heartbeat.map_err(|error| ConnectError::local("start a thread", &error))?,
+            settings,
+            run_token: fastrand::u64(..),
+            pacer: Pacer::default(),
+            known_hosts: KnownHostsFiles::default(),
+            is_needed: AtomicBool::new(true),
+            is_closed: AtomicBool::new(false),
+        })
     }
 
-    /// One attempt.
-    pub fn connect(&self, host: &HostSpec) -> Result<Arc<Link>, Fault> {
-        let through = |prefix: &[&str], via| {
-            let argv: Vec<String> = prefix.iter().chain(&["sh"]).map(|&word| word.to_owned()).collect();
-            self.start_agent(host, via, || prefix_stream(&argv))
-        };
-        match (&host.destination, &host.command, self.kind) {
-            (None, ..) => self.local(host).map_err(Fault::Lasting),
-            (_, Some(prefix), _) => through(&prefix.iter().map(String::as_str).collect::<Vec<_>>(), "command"),
-            (_, None, Some(Kind::Command)) => Err(Fault::Lasting("the transport needs --transport-command".to_owned())),
-            (Some(Destination { host: node, .. }), _, Some(Kind::Srun)) => {
-                // Without --unbuffered srun holds frames back, and without --overlap other steps wait for this one.
-                through(
-                    &[
-                        "srun",
-                        "--unbuffered",
-                        "--overlap",
-                        "--whole",
-                        "--cpu-bind=none",
-                        "--mpi=none",
-                        "-N1",
-                        "-n1",
-                        "-w",
-                        node,
-                    ],
-                    "srun",
-                )
+    /// Whether a case may still want a host that has not answered yet.
+    pub fn is_needed(&self) -> bool {
+        self.is_needed.load(Ordering::Relaxed)
+    }
+
+    pub fn work_is_over(&self) {
+        self.is_needed.store(false, Ordering::Relaxed);
+    }
+
+    /// Makes the attempts that are under way give up.
+    pub fn cancel(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed) || interrupt::signal().is_some()
+    }
+
+    /// One attempt. `has_had_agent` is set where this run has lost an earlier link to the host.
+    pub fn connect(&self, host: &HostSpec, has_had_agent: bool) -> Result<Arc<Link>, ConnectError> {
+        if self.is_cancelled() {
+            return Err(ConnectError::Cancelled);
+        }
+        let link = match (&host.destination, &host.command, self.settings.kind) {
+            (None, ..) => self.local(host),
+            (_, Some(prefix), _) => self.through_prefix(host, TransportKind::Command, prefix.clone()),
+            (_, None, Some(TransportKind::Command)) => {
+                Err(ConnectError::Lasting("the transport needs --transport-command".to_owned()))
             }
-            (Some(destination), ..) => self.ssh(host, destination).and_then(with_login_environment),
+            (Some(destination), None, Some(TransportKind::Srun)) => {
+                let prefix = SRUN.into_iter().chain([destination.host.as_str()]).map(str::to_owned).collect();
+                self.through_prefix(host, TransportKind::Srun, prefix)
+            }
+            (Some(destination), ..) => self.ssh(host, destination),
+        }?;
+        if let Err(error) = self.settle_in(&link, has_had_agent) {
+            link.hang_up("it could not be set up");
+            return Err(error);
+        }
+        Ok(link)
+    }
+
+    fn settle_in(&self, link: &Arc<Link>, has_had_agent: bool) -> Result<(), ConnectError> {
+        let enrolment = |id| Request::Enrol(id, format!("run {:x} on {}", self.run_token, link.host));
+        if has_had_agent {
+            let deadline = Instant::now() + PREDECESSOR_PATIENCE;
+            let transient = |lost: Lost| ConnectError::Transient(lost.cause);
+            while let (_, Reply::Busy(_)) = link.ask(enrolment).map_err(transient)? {
+                if Instant::now() > deadline {
+                    return Err(ConnectError::StillOccupied);
+                }
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        } else {
+            link.tell(enrolment);
+        }
+        if [TransportKind::Ssh2.name(), TransportKind::Openssh.name()].contains(&link.via) {
+            adopt_login_environment(link)?;
+        }
+        Ok(())
+    }
+
+    fn local(&self, host: &HostSpec) -> Result<Arc<Link>, ConnectError> {
+        let early = lock(&EARLY_AGENT).take();
+        let stream = match early {
+            Some((began, stream)) if began.elapsed() < LOGIN_PATIENCE / 2 => stream,
+            _ => local_agent(self.settings.installed_agent.as_deref())
+                .map_err(|error| ConnectError::local("start the agent", &error))?,
+        };
+        match self.open_link(host, "local", stream) {
+            // No network is involved, so another attempt would end alike.
+            Err(ConnectError::Transient(why)) => Err(ConnectError::Lasting(why)),
+            other => other,
         }
     }
 
-    fn local(&self, host: &HostSpec) -> Result<Arc<Link>, String> {
-        let early = lock(&EARLY_AGENT).take().filter(|(began, _)| began.elapsed() < LOGIN_PATIENCE / 2);
-        let stream = early.map_or_else(|| local_agent(self.installed_agent.as_deref()), |(_, stream)| Ok(stream));
-        let stream = stream.map_err(|error| format!("cannot start the agent: {error}"))?;
-        Link::open(&host.name, "local", stream, self.heartbeat_timeout)
+    fn through_prefix(
+        &self,
+        host: &HostSpec,
+        kind: TransportKind,
+        mut argv: Vec<String>,
+    ) -> Result<Arc<Link>, ConnectError> {
+        argv.push("sh".to_owned());
+        // A burst of starts would hold the child's ends of all their pipes at once.
+        let permit = self.pacer.wait("starting a transport", None, &|| self.is_cancelled())?;
+        let stream = ByteStream::of_prefix(&argv)?;
+        drop(permit);
+        self.start_agent(host, kind, stream, None)
     }
 
-    fn ssh(&self, host: &HostSpec, destination: &Destination) -> Result<Arc<Link>, Fault> {
-        let config = HostConfig::resolve(destination, self.ssh_config.as_deref()).map_err(Fault::Lasting)?;
-        let ssh = Ssh {
-            known: KnownHost::read(&config),
-            accept_new: self.accept_new_keys || config.accepts_new_keys(),
-            timeout: config.connect_timeout().unwrap_or(self.connect_timeout),
+    fn ssh(&self, host: &HostSpec, destination: &Destination) -> Result<Arc<Link>, ConnectError> {
+        let config_file = self.settings.ssh_config.as_deref();
+        let permit = self.pacer.wait("ssh -G", None, &|| self.is_cancelled())?;
+        let config = HostConfig::resolve(destination, config_file)?;
+        drop(permit);
+        let client = Client {
+            known: KnownHost::new(&config, &self.known_hosts),
+            accept_new: self.settings.accept_new_keys || config.accepts_new_keys(),
+            timeout: config.connect_timeout().unwrap_or(self.settings.connect_timeout),
             config,
         };
-        let openssh = || {
-            let argv = ssh.openssh_command(ssh_arguments(destination, self.ssh_config.as_deref()));
-            self.start_agent(host, "openssh", || prefix_stream(&argv)).map_err(classify_openssh)
+        let by_openssh = || {
+            let permit = self.wait_for_handshake(&client.config)?;
+            let stream = ByteStream::of_prefix(&client.openssh_command(ssh_arguments(destination, config_file)))?;
+            // `ssh` does not say when its handshake is over, so the permit is kept until the shell answers.
+            self.start_agent(host, TransportKind::Openssh, stream, Some(permit)).map_err(classify_openssh)
         };
-        let is_beyond_libssh2 = ssh.config.needs_openssh() || ssh.known.has_authority();
-        match self.kind {
-            Some(Kind::Ssh2) if ["proxyjump", "proxycommand"].iter().any(|key| ssh.config.get(key).is_some()) => {
-                Err(Fault::Lasting("the ssh2 transport cannot use a proxy; leave --transport out".to_owned()))
+        let by_libssh2 = || {
+            let permit = self.wait_for_handshake(&client.config)?;
+            let stream = client.libssh2_stream()?;
+            drop(permit);
+            self.start_agent(host, TransportKind::Ssh2, stream, None)
+        };
+        match self.settings.kind {
+            Some(TransportKind::Ssh2) if client.config.proxy().is_some() => {
+                Err(ConnectError::Lasting("the ssh2 transport cannot use a proxy; leave --transport out".to_owned()))
             }
-            Some(Kind::Openssh) => openssh(),
-            None if is_beyond_libssh2 => openssh(),
-            forced => match self.start_agent(host, "ssh2", || ssh.libssh2_stream()) {
-                Err(Fault::BeyondLibssh2(why)) if forced.is_none() => openssh().map_err(|fault| match fault {
-                    Fault::Lasting(also) => Fault::Lasting(format!("{why} (ssh: {also})")),
+            Some(TransportKind::Ssh2) => by_libssh2(),
+            Some(_) => by_openssh(),
+            None if client.config.needs_openssh() || client.known.has_authority() => by_openssh(),
+            None => match by_libssh2() {
+                Err(ConnectError::BeyondLibssh2(why)) => match by_openssh() {
+                    Err(ConnectError::Lasting(also)) => Err(ConnectError::Lasting(format!("{why} (ssh: {also})"))),
                     other => other,
-                }),
-                result => result,
+                },
+                other => other,
             },
         }
     }
 
+    /// Each sshd has a limit of its own, so hosts that never answer hold up no others.
+    fn wait_for_handshake(&self, config: &HostConfig) -> Result<Permit<'_>, ConnectError> {
+        let is_cancelled = || self.is_cancelled();
+        match config.proxy() {
+            Some(proxy) => self.pacer.wait(proxy, Some(JUMP_HANDSHAKE), &is_cancelled),
+            None => self.pacer.wait(&format!("{} port {}", config.hostname(), config.port()), None, &is_cancelled),
+        }
+    }
+
+    /// `permit` is given back as soon as the remote shell answers.
     fn start_agent(
         &self,
         host: &HostSpec,
-        via: &'static str,
-        open: impl FnOnce() -> Result<ByteStream, Fault>,
-    ) -> Result<Arc<Link>, Fault> {
-        let mut permit = Some(self.handshakes.wait());
-        let mut stream = open()?;
-        permit.take_if(|_| via != "openssh");
-        let booted = Bootstrap {
-            agent_dir: self.agent_dir.as_deref(),
-            can_serve: self.installed_agent.is_none(),
-            patience: if via == "srun" { LOGIN_PATIENCE } else { self.connect_timeout.max(self.heartbeat_timeout) },
-            on_contact: &mut || permit = None,
-        }
-        .run(&mut stream);
-        booted.and_then(|()| Link::open(&host.name, via, stream, self.heartbeat_timeout).map_err(Fault::Transient))
+        kind: TransportKind,
+        mut stream: ByteStream,
+        permit: Option<Permit>,
+    ) -> Result<Arc<Link>, ConnectError> {
+        let settings = &self.settings;
+        let patience = match kind {
+            TransportKind::Srun => LOGIN_PATIENCE,
+            _ => settings.connect_timeout.max(settings.heartbeat_timeout),
+        };
+        let bootstrap = Bootstrap {
+            agent_dir: settings.agent_dir.as_deref(),
+            can_serve: settings.installed_agent.is_none(),
+            patience,
+            is_cancelled: &|| self.is_cancelled(),
+        };
+        bootstrap.run(&mut stream, permit)?;
+        self.open_link(host, kind.name(), stream)
+    }
+
+    fn open_link(&self, host: &HostSpec, via: &'static str, stream: ByteStream) -> Result<Arc<Link>, ConnectError> {
+        let link = Link::open(&host.name, via, stream, self.settings.heartbeat_timeout, &|| self.is_cancelled())?;
+        self.heartbeat.add(&link);
+        Ok(link)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "`{}` is not fabrun {version}; install that with cargo, or give its path in FABRUN_AGENT",
+    .0.display(),
+    version = env!("CARGO_PKG_VERSION")
+)]
+pub struct WrongAgent(PathBuf);
+
+/// `FABRUN_AGENT`, or the `fabrun` on PATH, for an executable that cannot be this machine's agent.
+pub fn installed_agent() -> Result<PathBuf, WrongAgent> {
+    let agent = PathBuf::from(std::env::var_os("FABRUN_AGENT").unwrap_or("fabrun".into()));
+    match Command::new(&agent).args(["agent", "--protocol"]).output() {
+        Ok(answer) if answer.stdout.trim_ascii() == protocol::VERSION.as_bytes() => Ok(agent),
+        _ => Err(WrongAgent(agent)),
     }
 }
 
@@ -195,35 +294,19 @@ fn local_agent(installed: Option<&Path>) -> std::io::Result<ByteStream> {
     ByteStream::of_command(command)
 }
 
-fn prefix_stream(argv: &[String]) -> Result<ByteStream, Fault> {
-    ByteStream::of_prefix(argv).map_err(|error| Fault::Lasting(error.to_string()))
-}
-
-/// `ssh` exits 255 whatever went wrong, so its own messages are all there is to go by. No test has
-/// started yet, so they cannot be a test's.
-fn classify_openssh(fault: Fault) -> Fault {
-    match fault {
-        Fault::Transient(why) if why.contains("has changed") || why.contains("HAS CHANGED") => Fault::Lasting(format!(
-            "its host key has changed; if that is expected, remove the old one with ssh-keygen -R ({why})"
-        )),
-        Fault::Transient(why) if why.contains("Host key verification failed") => {
-            Fault::Lasting(format!("its host key is unknown; {UNKNOWN_KEY_REMEDY} ({why})"))
-        }
-        Fault::Transient(why) if why.contains("Permission denied") => Fault::Lasting(why),
-        other => other,
-    }
-}
-
 /// sshd gives a command a bare environment. Tests get the login shell's, with its PATH and modules.
-fn with_login_environment(link: Arc<Link>) -> Result<Arc<Link>, Fault> {
+fn adopt_login_environment(link: &Arc<Link>) -> Result<(), ConnectError> {
     let print = format!("exec {} {AS_FABRUN} environment", shell_words::quote(&link.hello.executable));
     // csh takes no -l beside -c.
     for shell in [link.hello.shell.as_str(), "sh"] {
         let program = Program { argv: [shell, "-l", "-c", &print].map(str::to_owned).into(), ..Program::default() };
-        let answer = link.run(program, LOGIN_PATIENCE).map_err(|error| {
-            link.close();
+        let answer = query::run(link, program, LOGIN_PATIENCE).map_err(|error| {
             let why = format!("cannot read the login shell's environment: {error}");
-            if matches!(error, HostError::Lost(_)) { Fault::Transient(why) } else { Fault::Lasting(why) }
+            match error {
+                HostError::Lost(_) => ConnectError::Transient(why),
+                HostError::Interrupted => ConnectError::Cancelled,
+                _ => ConnectError::Lasting(why),
+            }
         })?;
         let mut entries = answer.stdout.split(|&byte| byte == 0).skip_while(|entry| *entry != ENVIRONMENT_MARKER);
         if entries.next().is_some() {
@@ -231,5 +314,5 @@ fn with_login_environment(link: Arc<Link>) -> Result<Arc<Link>, Fault> {
             break;
         }
     }
-    Ok(link)
+    Ok(())
 }

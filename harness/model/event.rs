@@ -1,6 +1,11 @@
 //! What reporters are told while a run goes on.
 
+use std::sync::Arc;
+
 use super::result::CaseResult;
+
+/// Passes an event on, from any thread.
+pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
 
 #[derive(Debug)]
 pub enum Event {
@@ -13,5 +18,11 @@ pub enum Event {
     },
     /// Something that the user should know now.
     Note(String),
+    /// How far a step that involves many hosts has come.
+    Progress {
+        activity: String,
+        done: usize,
+        total: usize,
+    },
     Finished(Box<CaseResult>),
 }

@@ -104,6 +104,10 @@ impl Reporter for Terminal {
             Event::Started(_) => {}
             Event::Output { source, line } => self.line(&inert(&format!("{source}| {line}"))),
             Event::Note(note) => self.line(&inert(note)),
+            Event::Progress { activity, done, total } if done < total => {
+                return self.bar.set_message(format!("{activity}: {done} of {total}"));
+            }
+            Event::Progress { .. } => {}
             Event::Finished(case) => self.finished(case),
         }
         self.bar.set_message(self.running.join(", "));

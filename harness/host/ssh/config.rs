@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ssh2_config::{ParseRule, SshConfig};
 
+use crate::host::error::ConnectError;
 use crate::plan::hosts::Destination;
 
 /// Settings that libssh2 cannot honour.
@@ -37,24 +38,42 @@ fn home() -> PathBuf {
 pub fn ssh_arguments(destination: &Destination, file: Option<&Path>) -> Vec<String> {
     // ssh finds the home directory in the account database, not in HOME.
     let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.dir);
-    let in_home = Some(home().join(".ssh/config")).filter(|path| account != Some(home()) && path.is_file());
-    let file = file.or(in_home.as_deref()).map(|path| path.display().to_string());
-    let options =
-        [("-F", file), ("-l", destination.user.clone()), ("-p", destination.port.map(|port| port.to_string()))];
-    let options = options.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
-    options.chain([destination.host.clone()]).collect()
+    let in_home = home().join(".ssh/config");
+    let mut arguments = Vec::new();
+    if let Some(file) = file {
+        arguments.extend(["-F".to_owned(), file.display().to_string()]);
+    } else if account != Some(home()) && in_home.is_file() {
+        arguments.extend(["-F".to_owned(), in_home.display().to_string()]);
+    }
+    if let Some(user) = &destination.user {
+        arguments.extend(["-l".to_owned(), user.clone()]);
+    }
+    if let Some(port) = destination.port {
+        arguments.extend(["-p".to_owned(), port.to_string()]);
+    }
+    arguments.push(destination.host.clone());
+    arguments
 }
 
 impl HostConfig {
-    pub fn resolve(destination: &Destination, file: Option<&Path>) -> Result<Self, String> {
+    pub fn resolve(destination: &Destination, file: Option<&Path>) -> Result<Self, ConnectError> {
         let mut config = Self::default();
         match Command::new("ssh").arg("-G").args(ssh_arguments(destination, file)).stdin(Stdio::null()).output() {
             Ok(output) if output.status.success() => {
                 let text = String::from_utf8_lossy(&output.stdout);
-                text.lines().filter_map(|line| line.split_once(' ')).for_each(|(key, value)| config.add(key, value));
+                for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
+                    config.add(key, value);
+                }
             }
             Ok(output) if !output.stderr.is_empty() && output.status.code() == Some(255) => {
-                return Err(format!("bad SSH configuration: {}", String::from_utf8_lossy(&output.stderr).trim()));
+                let said = String::from_utf8_lossy(&output.stderr);
+                return Err(ConnectError::Lasting(format!("bad SSH configuration: {}", said.trim())));
+            }
+            Err(error)
+                if error.kind() != std::io::ErrorKind::NotFound
+                    && error.kind() != std::io::ErrorKind::PermissionDenied =>
+            {
+                return Err(ConnectError::local("run ssh", &error));
             }
             _ => config.read_without_ssh(destination, file)?,
         }
@@ -66,28 +85,34 @@ impl HostConfig {
     }
 
     /// The first value of a key wins, so the destination comes first and the defaults last.
-    fn read_without_ssh(&mut self, destination: &Destination, file: Option<&Path>) -> Result<(), String> {
+    fn read_without_ssh(&mut self, destination: &Destination, file: Option<&Path>) -> Result<(), ConnectError> {
         let path = file.map_or_else(|| home().join(".ssh/config"), Path::to_owned);
         let text = std::fs::read(&path).unwrap_or_default();
         let rules = ParseRule::ALLOW_UNKNOWN_FIELDS | ParseRule::ALLOW_UNSUPPORTED_FIELDS;
         let parsed = SshConfig::default()
             .parse(&mut &text[..], rules)
-            .map_err(|error| format!("{}: {error}", path.display()))?;
+            .map_err(|error| ConnectError::Lasting(format!("{}: {error}", path.display())))?;
         let params = parsed.query(&destination.host);
         let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.name);
         self.add("hostname", params.host_name.as_ref().unwrap_or(&destination.host));
         self.add("port", destination.port.or(params.port).unwrap_or(22));
         self.add("user", destination.user.clone().or(params.user).or(account).unwrap_or_default());
-        params.connect_timeout.iter().for_each(|limit| self.add("connecttimeout", limit.as_secs()));
-        params.proxy_jump.iter().flatten().for_each(|jump| self.add("proxyjump", jump));
-        params.certificate_file.iter().for_each(|path| self.add("certificatefile", path.display()));
+        if let Some(limit) = params.connect_timeout {
+            self.add("connecttimeout", limit.as_secs());
+        }
+        for jump in params.proxy_jump.iter().flatten() {
+            self.add("proxyjump", jump);
+        }
+        if let Some(path) = &params.certificate_file {
+            self.add("certificatefile", path.display());
+        }
         let usual = ["rsa", "ecdsa", "ed25519"].map(|kind| home().join(format!(".ssh/id_{kind}"))).to_vec();
-        params.identity_file.unwrap_or(usual).iter().for_each(|path| self.add("identityfile", path.display()));
-        params
-            .unsupported_fields
-            .iter()
-            .chain(&params.ignored_fields)
-            .for_each(|(key, words)| self.add(key, words.join(" ")));
+        for path in params.identity_file.unwrap_or(usual) {
+            self.add("identityfile", path.display());
+        }
+        for (key, words) in params.unsupported_fields.iter().chain(&params.ignored_fields) {
+            self.add(key, words.join(" "));
+        }
         self.add("userknownhostsfile", "~/.ssh/known_hosts");
         self.add("globalknownhostsfile", "/etc/ssh/ssh_known_hosts");
         Ok(())
@@ -96,6 +121,15 @@ impl HostConfig {
     /// A key's value, unless it is unset or switched off.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.first().map(String::as_str).filter(|value| !["none", "no", "false", "off"].contains(value))
+    }
+
+    pub fn hostname(&self) -> &str {
+        self.get("hostname").unwrap_or_default()
+    }
+
+    /// The jump host or the command that the connection goes through.
+    pub fn proxy(&self) -> Option<&str> {
+        self.get("proxyjump").or(self.get("proxycommand"))
     }
 
     pub fn port(&self) -> u16 {

@@ -1,7 +1,9 @@
 //! Host key verification for the `ssh2` transport, which has none of its own.
 
+use std::collections::HashMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,6 +11,7 @@ use ssh2::{CheckResult, KnownHostFileKind, Session};
 
 use super::config::HostConfig;
 use crate::model::glob_matches;
+use crate::sys::lock;
 
 pub const UNKNOWN_KEY_REMEDY: &str = "connect once with ssh to record it, or pass --accept-new-host-keys";
 /// Each key type with its signature algorithms. Certificates are left to OpenSSH.
@@ -20,126 +23,191 @@ const ALGORITHMS: [(&str, &str); 5] = [
     ("ssh-rsa", "rsa-sha2-512,rsa-sha2-256,ssh-rsa"),
 ];
 
-/// What the known_hosts files say about one host.
-pub struct KnownHost {
-    /// `host`, or `[host]:port`.
-    name: String,
-    entries: Vec<Entry>,
-    file_for_new_keys: Option<PathBuf>,
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("the host key of {name} is revoked at {place}")]
+    Revoked { name: String, place: String },
+    #[error(
+        "the host key of {name} has changed from the one at {place}; if that is expected, run: ssh-keygen -R '{name}'"
+    )]
+    Changed { name: String, place: String },
+    #[error("the host key of {name} is unknown; {UNKNOWN_KEY_REMEDY}")]
+    Unknown { name: String },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Marker {
+    None,
+    Revoked,
+    Authority,
+}
+
+/// A line of a known_hosts file.
+#[derive(Debug)]
 struct Entry {
-    marker: String,
+    marker: Marker,
+    hosts: String,
     kind: String,
     key: String,
     place: String,
 }
 
-impl KnownHost {
-    pub fn read(config: &HostConfig) -> Self {
-        let host = config.get("hostname").unwrap_or_default().to_lowercase();
-        let name = match (config.get("hostkeyalias"), config.port()) {
-            (Some(alias), _) => alias.to_owned(),
-            (None, 22) => host.clone(),
-            (None, port) => format!("[{host}]:{port}"),
+impl Entry {
+    fn parse(line: &str, place: String) -> Option<Self> {
+        let mut words = line.split_whitespace().peekable();
+        let marker = match words.next_if(|word| word.starts_with(['@', '#'])) {
+            None => Marker::None,
+            Some("@revoked") => Marker::Revoked,
+            Some("@cert-authority") => Marker::Authority,
+            Some(_) => return None,
+        };
+        let hosts = words.next()?.to_owned();
+        Some(Self { marker, hosts, kind: words.next()?.to_owned(), key: words.next()?.to_owned(), place })
+    }
+
+    fn is_hashed(&self) -> bool {
+        self.hosts.starts_with("|1|")
+    }
+
+    fn names(&self, name: &str) -> bool {
+        if self.is_hashed() {
+            // libssh2 does the hashing: with a key that cannot match, "mismatch" means that the name does.
+            let Ok(mut known) = Session::new().and_then(|session| session.known_hosts()) else { return false };
+            let line = format!("{} ssh-rsa {}", self.hosts, "A".repeat(40));
+            return known.read_str(&line, KnownHostFileKind::OpenSSH).is_ok()
+                && matches!(known.check(name, b"?"), CheckResult::Mismatch);
+        }
+        let matches = |pattern: &str| {
+            let pattern = pattern.to_lowercase();
+            let by_character =
+                pattern.len() == name.len() && pattern.bytes().zip(name.bytes()).all(|(a, b)| a == b || a == b'?');
+            by_character || glob_matches(&pattern, name)
+        };
+        let is_negated = self.hosts.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(matches);
+        !is_negated && self.hosts.split(',').any(matches)
+    }
+}
+
+/// The files that have been read, so that each is read once for all hosts.
+#[derive(Default)]
+pub struct KnownHostsFiles(Mutex<HashMap<PathBuf, Arc<Vec<Entry>>>>);
+
+impl KnownHostsFiles {
+    fn entries(&self, path: &Path) -> Arc<Vec<Entry>> {
+        let read = || {
+            let bytes = std::fs::read(path).unwrap_or_default();
+            let entry = |(number, line)| Entry::parse(line, format!("{}:{number}", path.display()));
+            Arc::new((1..).zip(String::from_utf8_lossy(&bytes).lines()).filter_map(entry).collect())
+        };
+        lock(&self.0).entry(path.to_owned()).or_insert_with(read).clone()
+    }
+
+    /// As in OpenSSH, a file that cannot be written does not stop the connection.
+    fn append(&self, path: &Path, line: &str) {
+        let mut files = lock(&self.0);
+        files.remove(path);
+        let is_unterminated = std::fs::read(path).is_ok_and(|text| text.last().is_some_and(|&byte| byte != b'\n'));
+        let line = format!("{}{line}\n", if is_unterminated { "\n" } else { "" });
+        let _ = path.parent().map(std::fs::create_dir_all);
+        if let Ok(mut file) = std::fs::File::options().append(true).create(true).open(path) {
+            let _ = file.write_all(line.as_bytes());
+        }
+    }
+}
+
+/// What the known_hosts files say about one host.
+///
+/// Every hashed name has a salt of its own, so finding all of a host's entries means hashing its name
+/// once for each line. That is done only for a key which is not recorded under that name.
+pub struct KnownHost<'a> {
+    /// `host`, or `[host]:port`.
+    name: String,
+    /// As in OpenSSH, an entry without the port can vouch for a key but cannot condemn one.
+    name_without_port: Option<String>,
+    entries: Vec<Arc<Vec<Entry>>>,
+    files: &'a KnownHostsFiles,
+    file_for_new_keys: Option<PathBuf>,
+}
+
+impl<'a> KnownHost<'a> {
+    pub fn new(config: &HostConfig, files: &'a KnownHostsFiles) -> Self {
+        let host = config.hostname().to_lowercase();
+        let (name, name_without_port) = match (config.get("hostkeyalias"), config.port()) {
+            (Some(alias), _) => (alias.to_owned(), None),
+            (None, 22) => (host, None),
+            (None, port) => (format!("[{host}]:{port}"), Some(host)),
         };
         let own_files = config.paths("userknownhostsfile");
-        let files = [&own_files[..], &config.paths("globalknownhostsfile")].concat();
-        let mut entries = entries_for(&name, &files);
-        if entries.is_empty() && name.starts_with('[') {
-            // As in OpenSSH, an entry without the port can vouch for a key but cannot condemn one.
-            entries = entries_for(&host, &files);
-            entries
-                .iter_mut()
-                .filter(|entry| entry.marker.is_empty())
-                .for_each(|entry| entry.marker = "portless".into());
+        let global_files = config.paths("globalknownhostsfile");
+        let entries = own_files.iter().chain(&global_files).map(|path| files.entries(path)).collect();
+        Self { name, name_without_port, entries, files, file_for_new_keys: own_files.into_iter().next() }
+    }
+
+    /// The entries for a name, among those that are worth a look.
+    fn entries_for(&self, name: &str, is_wanted: impl Fn(&Entry) -> bool) -> Vec<&Entry> {
+        let all = self.entries.iter().flat_map(|file| file.iter());
+        all.filter(|entry| is_wanted(entry) && entry.names(name)).collect()
+    }
+
+    /// The host's entries, and whether they are those without the port.
+    fn own_entries(&self, is_wanted: impl Fn(&Entry) -> bool + Copy) -> (Vec<&Entry>, bool) {
+        let entries = self.entries_for(&self.name, is_wanted);
+        match &self.name_without_port {
+            Some(name) if entries.is_empty() => (self.entries_for(name, is_wanted), true),
+            _ => (entries, false),
         }
-        Self { name, entries, file_for_new_keys: own_files.into_iter().next() }
     }
 
     pub fn has_authority(&self) -> bool {
-        self.entries.iter().any(|entry| entry.marker == "@cert-authority")
+        !self.own_entries(|entry| entry.marker == Marker::Authority).0.is_empty()
+    }
+
+    /// Like `algorithms`, but blind to hashed entries.
+    pub fn likely_algorithms(&self) -> String {
+        recorded_first(&self.own_entries(|entry| !entry.is_hashed()).0)
     }
 
     /// Recorded key types first, so that a host with several keys shows one that we know.
     pub fn algorithms(&self) -> String {
-        let mut all = ALGORITHMS;
-        all.sort_by_key(|(kind, _)| !self.entries.iter().any(|entry| entry.kind == *kind));
-        all.map(|(_, algorithms)| algorithms).join(",")
+        recorded_first(&self.own_entries(|_| true).0)
     }
 
-    pub fn verify(&self, key: &[u8], accept_new: bool) -> Result<(), String> {
-        let (name, encoded) = (&self.name, BASE64_STANDARD.encode(key));
-        let marked = |marker: &'static str| self.entries.iter().filter(move |entry| entry.marker == marker);
-        if let Some(entry) = marked("@revoked").find(|entry| entry.key == encoded) {
-            Err(format!("the host key of {name} is revoked at {}", entry.place))
-        } else if marked("").chain(marked("portless")).any(|entry| entry.key == encoded) {
-            Ok(())
-        } else if let Some(entry) = marked("").next() {
-            let remedy = format!("if that is expected, run: ssh-keygen -R '{name}'");
-            Err(format!("the host key of {name} has changed from the one at {}; {remedy}", entry.place))
-        } else if accept_new {
-            self.record(key, &encoded);
-            Ok(())
-        } else {
-            Err(format!("the host key of {name} is unknown; {UNKNOWN_KEY_REMEDY}"))
+    /// Whether this very key is recorded for the host, and not revoked.
+    pub fn vouches_for(&self, key: &[u8]) -> bool {
+        let encoded = BASE64_STANDARD.encode(key);
+        let entries = self.entries_for(&self.name, |entry| entry.key == encoded);
+        !entries.is_empty() && entries.iter().all(|entry| entry.marker == Marker::None)
+    }
+
+    pub fn verify(&self, key: &[u8], accept_new: bool) -> Result<(), KeyError> {
+        let name = self.name.clone();
+        let encoded = BASE64_STANDARD.encode(key);
+        let (entries, is_without_port) = self.own_entries(|_| true);
+        let marked = |marker| entries.iter().filter(move |entry| entry.marker == marker);
+        if let Some(entry) = marked(Marker::Revoked).find(|entry| entry.key == encoded) {
+            return Err(KeyError::Revoked { name, place: entry.place.clone() });
         }
-    }
-
-    /// As in OpenSSH, a file that cannot be written does not stop the connection.
-    fn record(&self, key: &[u8], encoded: &str) {
-        let kind = ALGORITHMS
-            .iter()
-            .map(|(kind, _)| kind)
-            .find(|kind| key.get(4..).is_some_and(|it| it.starts_with(kind.as_bytes())));
-        let (Some(path), Some(kind)) = (&self.file_for_new_keys, kind) else { return };
-        let is_unterminated = std::fs::read(path).is_ok_and(|text| text.last().is_some_and(|&byte| byte != b'\n'));
-        let line = format!("{}{} {kind} {encoded}\n", if is_unterminated { "\n" } else { "" }, self.name);
-        let _ = path.parent().map(std::fs::create_dir_all);
-        let _ = std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .and_then(|mut file| file.write_all(line.as_bytes()));
+        if marked(Marker::None).any(|entry| entry.key == encoded) {
+            return Ok(());
+        }
+        if !is_without_port && let Some(entry) = marked(Marker::None).next() {
+            return Err(KeyError::Changed { name, place: entry.place.clone() });
+        }
+        if !accept_new {
+            return Err(KeyError::Unknown { name });
+        }
+        // A key begins with the length of its type's name, and then that name.
+        let after_length = key.get(4..).unwrap_or_default();
+        let kind = ALGORITHMS.iter().map(|(kind, _)| kind).find(|kind| after_length.starts_with(kind.as_bytes()));
+        if let (Some(path), Some(kind)) = (&self.file_for_new_keys, kind) {
+            self.files.append(path, &format!("{name} {kind} {encoded}"));
+        }
+        Ok(())
     }
 }
 
-fn entries_for(name: &str, files: &[PathBuf]) -> Vec<Entry> {
-    let Ok(session) = Session::new() else { return Vec::new() };
-    let mut entries = Vec::new();
-    for path in files {
-        for (number, line) in (1..).zip(String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).lines()) {
-            let mut words = line.split_whitespace().peekable();
-            let marker = words.next_if(|word| word.starts_with('@')).unwrap_or_default().to_owned();
-            if let (Some(hosts), Some(kind), Some(key)) = (words.next(), words.next(), words.next())
-                && names_host(hosts, name, &session)
-            {
-                entries.push(Entry {
-                    marker,
-                    kind: kind.into(),
-                    key: key.into(),
-                    place: format!("{}:{number}", path.display()),
-                });
-            }
-        }
-    }
-    entries
-}
-
-fn names_host(patterns: &str, name: &str, session: &Session) -> bool {
-    if patterns.starts_with("|1|") {
-        // libssh2 does the hashing: with a key that cannot match, "mismatch" means that the name does.
-        let Ok(mut known) = session.known_hosts() else { return false };
-        let line = format!("{patterns} ssh-rsa {}", "A".repeat(40));
-        return known.read_str(&line, KnownHostFileKind::OpenSSH).is_ok()
-            && matches!(known.check(name, b"?"), CheckResult::Mismatch);
-    }
-    let matches = |pattern: &str| {
-        let pattern = pattern.to_lowercase();
-        let by_character =
-            pattern.len() == name.len() && pattern.bytes().zip(name.bytes()).all(|(a, b)| a == b || a == b'?');
-        by_character || glob_matches(&pattern, name)
-    };
-    patterns.split(',').any(matches)
-        && !patterns.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(matches)
+fn recorded_first(entries: &[&Entry]) -> String {
+    let mut all = ALGORITHMS;
+    all.sort_by_key(|(kind, _)| !entries.iter().any(|entry| entry.kind == *kind));
+    all.map(|(_, algorithms)| algorithms).join(",")
 }

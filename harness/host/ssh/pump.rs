@@ -4,43 +4,42 @@
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::PollFlags;
 use ssh2::{BlockDirections, Channel, Session};
 
-use crate::host::stream::{ByteStream, Carrier, Complaints};
+use crate::host::stream::{ByteStream, Complaints};
 use crate::sys;
 
 pub fn start(session: Session, mut channel: Channel, socket: TcpStream) -> io::Result<ByteStream> {
-    let ((reader, to_runner), (from_runner, writer)) = (io::pipe()?, io::pipe()?);
+    let (input, mut to_runner) = io::pipe()?;
+    let (mut from_runner, output) = io::pipe()?;
     sys::set_nonblocking(&to_runner)?;
     sys::set_nonblocking(&from_runner)?;
     session.set_blocking(false);
     let complaints = Complaints::default();
-    let heard = complaints.clone();
-    let thread = std::thread::spawn(move || {
-        if let Err(error) = pump(&session, &mut channel, &socket, (from_runner, to_runner), &heard) {
-            heard.add(error.to_string().as_bytes());
+    let stream = ByteStream::of_pipes(input, output, complaints.clone())?;
+    std::thread::Builder::new().name("ssh".to_owned()).spawn(move || {
+        // The pipes close only after this, so the link that sees them close finds the complaint.
+        if let Err(error) = pump(&session, &mut channel, &socket, &mut from_runner, &mut to_runner, &complaints) {
+            complaints.add(error.to_string().as_bytes());
         }
-        let _ = (channel.send_eof(), socket.shutdown(Shutdown::Both));
-    });
-    Ok(ByteStream {
-        reader: OwnedFd::from(reader).into(),
-        writer: OwnedFd::from(writer).into(),
-        carrier: Carrier::of_thread(thread, complaints),
-    })
+        let _ = channel.send_eof();
+        let _ = socket.shutdown(Shutdown::Both);
+    })?;
+    Ok(stream)
 }
 
 /// Bytes that have been read and not yet written.
-struct Leg {
+struct Relay {
     buffer: Vec<u8>,
     pending: std::ops::Range<usize>,
     ended: bool,
 }
 
-impl Leg {
+impl Relay {
     fn new() -> Self {
         Self { buffer: vec![0; 64 << 10], pending: 0..0, ended: false }
     }
@@ -64,21 +63,23 @@ fn pump(
     session: &Session,
     channel: &mut Channel,
     socket: &TcpStream,
-    pipes: (PipeReader, PipeWriter),
+    from_runner: &mut PipeReader,
+    to_runner: &mut PipeWriter,
     complaints: &Complaints,
 ) -> io::Result<()> {
-    let (mut from_runner, mut to_runner) = pipes;
-    let (mut up, mut down, mut stderr) = (Leg::new(), Leg::new(), [0; 1024]);
+    let mut up = Relay::new();
+    let mut down = Relay::new();
+    let mut stderr = [0; 1024];
     loop {
         // Any call may pull data into libssh2's buffer, where poll cannot see it, so the channel's
         // output is read last and polling waits for a round in which nothing moved.
-        let mut moved = up.step(&mut from_runner, channel)?;
+        let mut moved = up.step(from_runner, channel)?;
         if let Ok(length @ 1..) = channel.stderr().read(&mut stderr) {
             complaints.add(&stderr[..length]);
             moved = true;
         }
         let wants_to_send = matches!(session.block_directions(), BlockDirections::Outbound | BlockDirections::Both);
-        moved |= down.step(channel, &mut to_runner)?;
+        moved |= down.step(channel, to_runner)?;
         if moved {
             continue;
         } else if up.ended || (down.ended && channel.eof()) {
@@ -89,7 +90,9 @@ fn pump(
         } else {
             (to_runner.as_fd(), PollFlags::POLLOUT)
         }];
-        watched.extend(wants_to_send.then(|| (socket.as_fd(), PollFlags::POLLOUT)));
+        if wants_to_send {
+            watched.push((socket.as_fd(), PollFlags::POLLOUT));
+        }
         // While a write waits for the peer's window, only a closed pipe is of interest.
         watched.push((from_runner.as_fd(), if up.pending.is_empty() { PollFlags::POLLIN } else { PollFlags::empty() }));
         let patience = Duration::from_millis(if up.pending.is_empty() { 1000 } else { 2 });

@@ -1,0 +1,231 @@
+//! One host: its connection, and what it has been asked.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::error::{ConnectError, HostError, Lost, Unreachable};
+use super::link::Link;
+use super::memo::Memo;
+use super::query::{self, Answer};
+use super::transport::Transport;
+use crate::agent::command::OWN_NAME;
+use crate::agent::protocol::{Program, Reply, Request};
+use crate::interrupt;
+use crate::model::Memory;
+use crate::model::devices::Inventory;
+use crate::model::exit::Exit;
+use crate::model::result::RetryCounts;
+use crate::plan::hosts::HostSpec;
+use crate::sys::lock;
+
+/// How often a connection, or a case that lost its connection, is attempted.
+pub const ATTEMPTS: u32 = 3;
+/// One case may be what breaks the connection. When three cases' worth of them break with no case
+/// ending in between, it is the host.
+const MAX_LOSSES_IN_A_ROW: u32 = 3 * ATTEMPTS;
+/// An attempt that fails after this long was not refused, but left waiting.
+const SLOW_FAILURE: Duration = Duration::from_secs(3);
+/// The limit for a check or a probe.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Waits before the attempt that follows this many faults. Returns false if the run is interrupted.
+pub fn back_off(faults: u32) -> bool {
+    // The jitter keeps hosts that failed together from returning together.
+    interrupt::sleep(Duration::from_millis(250 * u64::from(faults * faults) + fastrand::u64(..100)))
+}
+
+pub struct Host {
+    pub spec: HostSpec,
+    /// The variables that every command on it gets.
+    env: Vec<(String, String)>,
+    transport: Arc<Transport>,
+    /// Held while connecting, so that callers share one attempt. `connection` is only held briefly.
+    connecting: Mutex<()>,
+    connection: Mutex<Connection>,
+    programs: Memo<Option<String>>,
+    answers: Memo<Answer>,
+    inventories: Memo<Arc<Inventory>>,
+}
+
+/// How the connection to a host stands, and has fared.
+#[derive(Clone, Default)]
+pub struct Connection {
+    /// The latest link, which may have been lost.
+    pub link: Option<Arc<Link>>,
+    /// Set while the host is down. It stays, so that a dead host costs its timeouts only once.
+    pub failure: Option<Unreachable>,
+    /// The latest trouble that the host has come back from.
+    pub outage: Option<String>,
+    pub retries: RetryCounts,
+    losses_in_a_row: u32,
+}
+
+impl Host {
+    pub fn new(spec: HostSpec, env: Vec<(String, String)>, transport: Arc<Transport>) -> Self {
+        Self {
+            spec,
+            env,
+            transport,
+            connecting: Mutex::default(),
+            connection: Mutex::default(),
+            programs: Memo::default(),
+            answers: Memo::default(),
+            inventories: Memo::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn connection(&self) -> Connection {
+        lock(&self.connection).clone()
+    }
+
+    /// The link as it is now. A case never gets a new one half way, since its leases went with the old.
+    pub fn link(&self) -> Result<Arc<Link>, HostError> {
+        let Some(link) = lock(&self.connection).link.clone() else {
+            return Err(Lost { host: self.spec.name.clone(), cause: "it has not been reached".to_owned() }.into());
+        };
+        match link.loss() {
+            Some(lost) => Err(lost.clone().into()),
+            None => Ok(link),
+        }
+    }
+
+    /// The link, made or remade as needed, unless the host is known to be down.
+    pub fn connect(&self) -> Result<Arc<Link>, HostError> {
+        let _connecting = lock(&self.connecting);
+        if let Ok(link) = self.link() {
+            return Ok(link);
+        }
+        let before = self.connection();
+        if let Some(failure) = before.failure {
+            return Err(failure.into());
+        }
+        if let Some(lost) = before.link.as_ref().and_then(|link| link.loss()) {
+            lock(&self.connection).losses_in_a_row += 1;
+            if before.losses_in_a_row + 1 >= MAX_LOSSES_IN_A_ROW {
+                let why = format!("it lost the connection {MAX_LOSSES_IN_A_ROW} times in a row: {}", lost.cause);
+                return self.settle(Err(ConnectError::Lasting(why)), 1);
+            }
+        }
+        let mut attempts = 0;
+        loop {
+            self.count_attempt(attempts);
+            attempts += 1;
+            let began = Instant::now();
+            let attempt = self.attempt();
+            let is_worth_waiting_for = self.transport.is_needed() || began.elapsed() < SLOW_FAILURE;
+            let is_to_retry = attempt.as_ref().is_err_and(ConnectError::may_pass) && attempts < ATTEMPTS;
+            if !is_to_retry || !is_worth_waiting_for {
+                return self.settle(attempt, attempts);
+            }
+            if !back_off(attempts) {
+                return Err(HostError::Interrupted);
+            }
+        }
+    }
+
+    /// Makes one more attempt at a host that is down.
+    pub fn try_again(&self) -> Result<Arc<Link>, HostError> {
+        let _connecting = lock(&self.connecting);
+        match self.connection().failure {
+            Some(failure) => self.settle(self.attempt(), failure.attempts + 1),
+            None => self.link(),
+        }
+    }
+
+    fn attempt(&self) -> Result<Arc<Link>, ConnectError> {
+        let has_had_agent = lock(&self.connection).link.is_some();
+        let attempt = self.transport.connect(&self.spec, has_had_agent);
+        match &attempt {
+            Ok(link) => tracing::info!(host = self.name(), via = link.via, "connected"),
+            Err(error) => tracing::warn!(host = self.name(), %error, "cannot connect"),
+        }
+        attempt
+    }
+
+    /// Records how connecting ended.
+    fn settle(&self, attempt: Result<Arc<Link>, ConnectError>, attempts: u32) -> Result<Arc<Link>, HostError> {
+        let mut connection = lock(&self.connection);
+        match attempt {
+            Ok(link) => {
+                let failure = connection.failure.take().map(|failure| failure.error.to_string());
+                let loss = connection.link.as_ref().and_then(|old| old.loss()).map(|lost| lost.cause.clone());
+                connection.outage = loss.or(failure);
+                connection.link = Some(link.clone());
+                Ok(link)
+            }
+            Err(ConnectError::Cancelled) => Err(HostError::Interrupted),
+            Err(error) => {
+                let failure = Unreachable { host: self.spec.name.clone(), error, attempts };
+                connection.failure = Some(failure.clone());
+                Err(failure.into())
+            }
+        }
+    }
+
+    /// Counts an operation's attempt that follows this many of its faults.
+    pub fn count_attempt(&self, faults: u32) {
+        lock(&self.connection).retries.count_attempt(faults);
+    }
+
+    /// Notes that a case has ended on it with the connection intact.
+    pub fn served_a_case(&self) {
+        lock(&self.connection).losses_in_a_row = 0;
+    }
+
+    /// A command that is not a test, with the variables that the run sets on this host.
+    pub fn program(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Program {
+        Program {
+            argv: argv.into_iter().map(Into::into).collect(),
+            env: self.env.clone(),
+            binpath: self.spec.binpath.clone(),
+            ..Program::default()
+        }
+    }
+
+    /// Where a program is installed. Asked once.
+    pub fn find(&self, program: &Program) -> Result<Option<String>, HostError> {
+        let wanted = Program {
+            argv: program.argv.iter().take(1).cloned().collect(),
+            env: program.env.iter().filter(|(name, _)| name == "PATH").cloned().collect(),
+            cwd: program.cwd.clone(),
+            binpath: program.binpath.clone(),
+            watch: None,
+        };
+        self.programs.get(format!("{wanted:?}"), || match self.link()?.ask(|id| Request::Find(id, wanted))? {
+            (_, Reply::Found(path)) => Ok(path),
+            _ => Err(HostError::WrongReply(self.spec.name.clone())),
+        })
+    }
+
+    pub fn ask(&self, program: &Program) -> Result<Answer, HostError> {
+        query::run(&self.link()?, program.clone(), QUERY_TIMEOUT)
+    }
+
+    /// Runs a command the first time, and remembers its answer.
+    pub fn ask_once(&self, program: &Program) -> Result<Answer, HostError> {
+        self.answers.get(format!("{program:?}"), || self.ask(program))
+    }
+
+    /// Its devices of one kind, found once in a run.
+    pub fn inventory(&self, kind: Memory) -> Result<Arc<Inventory>, HostError> {
+        self.inventories.get(kind.name().to_owned(), || self.look_for_devices(kind).map(Arc::new))
+    }
+
+    /// The same, if the run has asked for them.
+    pub fn known_inventory(&self, kind: Memory) -> Option<Result<Arc<Inventory>, HostError>> {
+        self.inventories.peek(kind.name())
+    }
+
+    pub fn look_for_devices(&self, kind: Memory) -> Result<Inventory, HostError> {
+        let answer = self.ask(&self.program([OWN_NAME, "devices", kind.name()]))?;
+        // A vendor's library may print something first.
+        match serde_json::from_str(answer.text().lines().last().unwrap_or_default()) {
+            Ok(inventory) if answer.exit == Exit::SUCCESS => Ok(inventory),
+            _ => Err(HostError::NoInventory { host: self.spec.name.clone(), kind, said: answer.summary() }),
+        }
+    }
+}
