@@ -32,10 +32,13 @@ mod analysis;
 mod api;
 mod builtin;
 mod cli;
+mod event;
 mod execute;
+mod format;
 mod host;
 mod input;
 mod interrupt;
+mod log;
 mod model;
 mod plan;
 mod report;
@@ -49,9 +52,10 @@ mod yaml;
 pub use api::{Cluster, GroupError, Harness, Hooks, Shutdown, Stop, Test, WorkerGroup, main};
 #[doc(hidden)]
 pub use cli::main as cli_main;
+pub use format::process::ProcessRecord;
 pub use model::Role;
+pub use model::devices::DeviceRecord;
 pub use model::ranks::{Counters, GroupStatus, RankState, RankStatus, StartError};
-pub use model::result::{DeviceRecord, ProcessRecord};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
+use crate::event::Event;
 use crate::execute::{self, RETRY_AFTER, Run, Turn};
+use crate::format::case::CaseResult;
 use crate::interrupt;
 use crate::model::Memory;
-use crate::model::event::Event;
-use crate::model::result::{CaseResult, Outcome};
+use crate::model::verdict::Outcome;
 use crate::report::policy::Policy;
 use crate::select::Job;
 

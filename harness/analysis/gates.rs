@@ -5,9 +5,10 @@ use serde::Deserialize;
 
 use super::groups::is_of;
 use super::stats::{self, Confidence, Noise};
-use crate::model::judge::Verdict;
-use crate::model::measure::{Group, Variant};
-use crate::model::result::Outcome;
+use crate::format::measurements::Group;
+use crate::model::metric::Variant;
+use crate::model::verdict::Outcome;
+use crate::model::verdict::Verdict;
 use crate::yaml::{Bytes, inline_schema};
 
 pub const DEFAULT_TOLERANCE_PERCENT: f64 = 5.0;

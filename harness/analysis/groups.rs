@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use super::parse::Row;
 use super::stats;
-use crate::model::measure::{Group, Variant};
+use crate::format::measurements::Group;
+use crate::model::metric::Variant;
 
 /// The rows of one launch of a variant.
 #[derive(Debug, Clone)]

@@ -7,4 +7,4 @@ pub mod parse;
 mod stats;
 pub mod straggler;
 pub mod sweep;
-pub mod text;
+pub mod views;

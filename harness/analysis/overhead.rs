@@ -2,8 +2,8 @@
 
 use super::gates::{beyond_noise, slowdown_interval};
 use super::stats::{self, Confidence};
-use crate::model::judge::Verdict;
-use crate::model::measure::{Group, Overhead};
+use crate::format::measurements::{Group, Overhead};
+use crate::model::verdict::Verdict;
 
 /// A sample deviation over this share of the median deserves a warning.
 const NOISY_FROM: f64 = 0.15;

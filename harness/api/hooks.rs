@@ -4,7 +4,7 @@ use super::{Stop, WorkerGroup};
 use crate::execute::Halt;
 use crate::model::judge::Rules;
 use crate::model::ranks::{GroupStatus, StartError, name_ranks};
-use crate::model::result::Outcome;
+use crate::model::verdict::Outcome;
 
 /// Why a [`WorkerGroup`] could not do what was asked.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::cli;
 use crate::execute::RustCase;
-use crate::model::judge::Verdict;
+use crate::model::verdict::Verdict;
 use crate::sys::lock;
 pub use cluster::Cluster;
 pub use group::{Shutdown, WorkerGroup};

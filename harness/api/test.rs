@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::model::result::{CaseResult, Outcome};
+use crate::format::case::CaseResult;
+use crate::model::verdict::Outcome;
 use crate::report::failure::describe_process;
 
 /// A test for [`Cluster::run`](crate::Cluster::run): the same keys as in a suite, less the matrix.

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use schemars::generate::SchemaSettings;
+
 use super::preview::print_lines;
+use crate::format::run::RunReport;
 use crate::input::InputError;
 use crate::plan::hosts::HostsFile;
 use crate::suite::SuiteFile;
@@ -34,6 +37,7 @@ pub enum FileKind {
     Fixtures,
     Exclusions,
     Hosts,
+    Results,
 }
 
 pub fn schema(kind: FileKind) -> u8 {
@@ -42,6 +46,9 @@ pub fn schema(kind: FileKind) -> u8 {
         FileKind::Fixtures => schemars::schema_for!(Fixtures),
         FileKind::Exclusions => schemars::schema_for!(ExclusionFile),
         FileKind::Hosts => schemars::schema_for!(HostsFile),
+        FileKind::Results => {
+            SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<RunReport>()
+        }
     };
     print_lines([format!("{:#}", schema.as_value())])
 }

@@ -11,11 +11,13 @@ use super::options::Options;
 use super::prepare::Prepared;
 use super::run::{Runner, exit_status, under_nextest};
 use super::{preview, status, variables};
+use crate::event::Event;
 use crate::execute;
 use crate::execute::RustCase;
+use crate::format::case::CaseResult;
+use crate::format::run::RunReport;
 use crate::input::InputError;
-use crate::model::event::Event;
-use crate::model::result::{CaseResult, Outcome, RunReport};
+use crate::model::verdict::Outcome;
 use crate::report::failure::{self, Rerun};
 use crate::report::terminal::{closing_notes, no_color, warn};
 use crate::report::{Reporter, inert};
@@ -152,11 +154,9 @@ impl Reporter for Trials {
         match event {
             Event::Finished(case) => {
                 // libtest has no place for a pass's figures, which are what these kinds are run for.
-                if !case.is_bad()
-                    && case.outcome() != Outcome::Skipped
-                    && (case.groups.is_some() || case.sweep.is_some())
-                {
-                    warn(format!("{}: {}\n{}", case.id, case.reason, failure::measurements(case)).trim_end());
+                let figures = failure::measurements(case);
+                if !case.is_bad() && case.outcome() != Outcome::Skipped && !figures.is_empty() {
+                    warn(format!("{}: {}\n{figures}", case.id, case.reason).trim_end());
                 }
                 if let Some(trial) = self.0.remove(&case.id) {
                     let _ = trial.send(CaseResult::clone(case));

@@ -20,11 +20,11 @@ use std::process::ExitCode;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent::command::AS_FABRUN;
-use crate::builtin;
 use crate::execute::{Run, RustCase};
 use crate::input::InputError;
 use crate::report::failure::Rerun;
 use crate::report::terminal::{Terminal, warn};
+use crate::{builtin, log};
 use options::Options;
 use prepare::Prepared;
 use run::Runner;
@@ -99,12 +99,13 @@ pub fn test_main(rust_cases: Vec<RustCase>) -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == AS_FABRUN) {
         main()
     } else {
-        finish(libtest::main(&rust_cases))
+        finish(log::start().and_then(|()| libtest::main(&rust_cases)))
     }
 }
 
 /// A run for a plain test executable, which has no flags of ours and cannot be the agent.
 pub fn context_from_variables() -> Result<&'static Run, InputError> {
+    log::start()?;
     let matches = variables::apply(<Options as clap::Args>::augment_args(clap::Command::new("fabrun")))
         .try_get_matches_from(["fabrun"]);
     let options = matches.and_then(|matches| Options::from_arg_matches(&matches)).map_err(InputError::new)?;
@@ -136,7 +137,9 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     }
     if let Some(status) = builtin::dispatch(&words) {
         return Ok(status);
-    } else if let Some(result) = legacy::dispatch(&words) {
+    }
+    log::start()?;
+    if let Some(result) = legacy::dispatch(&words) {
         return result;
     }
     let matches = command().get_matches_from(words);

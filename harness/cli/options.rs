@@ -9,7 +9,7 @@ use crate::host::transport;
 use crate::input::BadValue;
 use crate::model::Memory;
 use crate::model::bool_expr::BoolExpr;
-use crate::model::result::Outcome;
+use crate::model::verdict::Outcome;
 use crate::yaml::{Percent, parse_duration};
 
 #[derive(Debug, Clone, Args)]

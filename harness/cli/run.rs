@@ -7,12 +7,14 @@ use std::time::Instant;
 use super::options::{Options, Pin};
 use super::prepare::Prepared;
 use super::status;
+use crate::event::Event;
 use crate::execute::{self, Run, Settings};
+use crate::format::run::RunHeader;
+use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::host::transport::{self, Transport, TransportSettings};
 use crate::host::{self, fleet::Fleet};
 use crate::input::InputError;
-use crate::model::event::Event;
-use crate::model::result::{FORMAT_VERSION, Outcome, RunReport};
+use crate::model::verdict::Outcome;
 use crate::report::Reporter;
 use crate::report::files::{Format, Journal, ReportFiles};
 use crate::report::policy::Policy;
@@ -156,7 +158,13 @@ impl Runner {
         options.baselines.save_baseline.as_deref().map(stored::check_baseline_path).transpose()?;
         let files = ReportFiles::create(wanted)?;
         let (started, plan) = (Some(chrono::Utc::now()), (!single).then(|| prepared.plan_record()));
-        let report = RunReport { version: FORMAT_VERSION, started, plan, ..RunReport::default() };
+        let report = RunReport {
+            version: FORMAT_VERSION,
+            run: Some(RunHeader::of_this_process(prepared.inputs.provider.clone())),
+            started,
+            plan,
+            ..RunReport::default()
+        };
         let journal = Journal::create(results.with_extension(stored::results::JOURNAL_ENDING), &report)?;
         Ok(Self {
             run,
@@ -210,6 +218,8 @@ impl Runner {
         report.errors.append(&mut sys::lock(&run.errors));
         report.errors.extend(run.hosts.hosts.iter().filter_map(|host| Some(host.connection().failure?.to_string())));
         report.retries = Some(run.hosts.retry_statistics()).filter(|it| it.total.retried > 0 || !run.site.is_local());
+        report.hosts = run.hosts.map("surveying", &run.hosts.hosts, |it| host::survey::record(it, "", false));
+        crate::report::hosts::judge(&mut report.hosts, &report.cases);
         run.hosts.hang_up();
         report.duration_s = Some(started.elapsed().as_secs_f64());
 
@@ -233,7 +243,7 @@ impl Runner {
 
 /// `fabrun`'s exit status for a finished run.
 pub fn exit_status(report: &RunReport) -> u8 {
-    let is_error = |case: &crate::model::result::CaseResult| case.outcome() == Outcome::Error;
+    let is_error = |case: &crate::format::case::CaseResult| case.outcome() == Outcome::Error;
     match interrupt::signal() {
         Some(signal) => 128 + signal,
         None if report.cases.iter().any(|case| case.is_bad() && !is_error(case)) => status::FAILED,

@@ -8,7 +8,7 @@ use minijinja::Value;
 use super::{Halt, Run};
 use crate::model::Memory;
 use crate::model::exit::Exit;
-use crate::model::judge::Verdict;
+use crate::model::verdict::Verdict;
 use crate::plan::Case;
 use crate::plan::site::Seat;
 use crate::suite::facts::{FactPath, When};

@@ -5,7 +5,7 @@ use super::{Halt, Run};
 use crate::agent::protocol::Program;
 use crate::model::Role;
 use crate::model::exit::{ENODATA, Exit};
-use crate::model::result::join_words;
+use crate::model::join_words;
 use crate::plan::Case;
 use crate::plan::launch::{Launch, process_specs};
 use crate::plan::launcher::Launcher;

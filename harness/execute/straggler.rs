@@ -9,13 +9,13 @@ use super::crew::Crew;
 use super::ranks::Group;
 use crate::agent::command::OWN_NAME;
 use crate::analysis::straggler::{self, Detector, Settings};
-use crate::analysis::text;
+use crate::analysis::views::text;
+use crate::event::Event;
+use crate::format::case::CaseResult;
+use crate::format::measurements::StragglerReport;
 use crate::model::Memory;
-use crate::model::event::Event;
-use crate::model::judge::Verdict;
-use crate::model::measure::StragglerReport;
 use crate::model::ranks::{RankState, name_ranks};
-use crate::model::result::CaseResult;
+use crate::model::verdict::Verdict;
 use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::plan::ranks::RankRequest;
@@ -107,7 +107,7 @@ fn settings(case: &Case) -> Settings {
             .map_or(default.individual_threshold, |it| it.0),
         min_samples: case.get(|spec| spec.min_samples).unwrap_or(default.min_samples),
         warmup_samples: case.get(|spec| spec.warmup_samples).unwrap_or(default.warmup_samples),
-        shown: case.get(|spec| spec.print_ranks).unwrap_or(default.shown),
+        print_ranks: case.get(|spec| spec.print_ranks),
     }
 }
 

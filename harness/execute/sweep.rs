@@ -4,9 +4,10 @@ use super::Halt;
 use super::measure::Study;
 use crate::analysis::groups::time_at_largest;
 use crate::analysis::sweep::{self, Findings, Hosts};
-use crate::model::judge::Verdict;
-use crate::model::measure::{Suspect, SweepReport};
-use crate::model::result::{CaseResult, Outcome};
+use crate::format::case::CaseResult;
+use crate::format::measurements::{Suspect, SweepReport};
+use crate::model::verdict::Outcome;
+use crate::model::verdict::Verdict;
 
 const THRESHOLD: f64 = 0.7;
 

@@ -10,9 +10,9 @@ use super::error::HostError;
 use super::handle::Host;
 use super::link::{LINGER, Link};
 use super::transport::Transport;
+use crate::event::{Event, Notify};
+use crate::format::run::{RetryCounts, RetryStatistics};
 use crate::interrupt;
-use crate::model::event::{Event, Notify};
-use crate::model::result::{RetryCounts, RetryStatistics};
 use crate::plan::site::Site;
 
 /// How many items `map` works on at once. Its threads mostly wait, so this is far above the cores.

@@ -10,11 +10,11 @@ use super::query::{self, Answer};
 use super::transport::Transport;
 use crate::agent::command::OWN_NAME;
 use crate::agent::protocol::{Program, Reply, Request};
+use crate::format::run::RetryCounts;
 use crate::interrupt;
 use crate::model::Memory;
 use crate::model::devices::Inventory;
 use crate::model::exit::Exit;
-use crate::model::result::RetryCounts;
 use crate::plan::hosts::HostSpec;
 use crate::sys::lock;
 

@@ -13,4 +13,5 @@ pub mod query;
 pub mod slurm;
 mod ssh;
 mod stream;
+pub mod survey;
 pub mod transport;

@@ -9,7 +9,7 @@ use super::link::{Link, Observer};
 use crate::agent::protocol::{ProcessEvent, Program, Request, Stream};
 use crate::interrupt;
 use crate::model::exit::Exit;
-use crate::model::result::join_words;
+use crate::model::join_words;
 use crate::sys::lock;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;

@@ -1,8 +1,8 @@
 //! Devices, the NICs nearest to them, and the variables that pin a process to one.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::result::DeviceRecord;
 use super::{Memory, Role};
 
 /// One kind of device on one host, as `fabrun devices` prints it.
@@ -38,6 +38,30 @@ pub struct PciPlace {
     /// The root complex, the bridges and the device. Empty if unknown.
     pub path: Vec<String>,
     pub numa_node: Option<u32>,
+}
+
+/// The device that a process was given.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct DeviceRecord {
+    /// `cuda`, `neuron` or `rocr`.
+    pub kind: String,
+    /// Its number among the host's visible devices.
+    pub index: usize,
+    /// Its UUID, where the vendor gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// The NIC chosen for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nic: Option<String>,
+}
+
+impl std::fmt::Display for DeviceRecord {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{} {}", self.kind, self.index)?;
+        self.uuid.iter().try_for_each(|uuid| write!(formatter, " ({uuid})"))?;
+        self.nic.iter().try_for_each(|nic| write!(formatter, ", NIC {nic}"))
+    }
 }
 
 impl PciPlace {

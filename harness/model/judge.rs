@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::exit::{ENODATA, ENOSYS, Exit};
-use super::result::Outcome;
+use super::verdict::{Outcome, Verdict};
 
 /// How a process came to its end, as evidence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,43 +16,6 @@ pub enum Ending {
     Idle(Duration),
     /// fabrun ended it for another reason, so its exit says nothing.
     Stopped,
-}
-
-/// An outcome with its reason.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Verdict {
-    pub outcome: Outcome,
-    pub reason: String,
-}
-
-impl Verdict {
-    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self { outcome, reason: reason.into() }
-    }
-
-    pub fn pass() -> Self {
-        Self::new(Outcome::Passed, "")
-    }
-
-    pub fn fail(reason: impl Into<String>) -> Self {
-        Self::new(Outcome::Failed, reason)
-    }
-
-    pub fn skip(reason: impl Into<String>) -> Self {
-        Self::new(Outcome::Skipped, reason)
-    }
-
-    pub fn error(reason: impl Into<String>) -> Self {
-        Self::new(Outcome::Error, reason)
-    }
-
-    pub fn inconclusive(reason: impl Into<String>) -> Self {
-        Self::new(Outcome::Inconclusive, reason)
-    }
-
-    pub fn is_pass(&self) -> bool {
-        self.outcome == Outcome::Passed
-    }
 }
 
 #[derive(Debug, Clone, Default)]

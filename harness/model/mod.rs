@@ -2,13 +2,13 @@
 
 pub mod bool_expr;
 pub mod devices;
-pub mod event;
 pub mod exit;
+pub mod finding;
 pub mod judge;
-pub mod measure;
+pub mod metric;
 pub mod rank_lines;
 pub mod ranks;
-pub mod result;
+pub mod verdict;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -77,12 +77,25 @@ pub fn stable_hash(bytes: impl AsRef<[u8]>) -> u64 {
         .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
+const MASK: &str = "***";
+
 /// A variable's value as reports may show it.
 pub fn masked<'a>(name: &str, value: &'a str) -> &'a str {
     const ANYWHERE: [&str; 6] = ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "CREDENTIAL", "APIKEY"];
     let name = name.to_uppercase();
     let ends_in_secret = matches!(name.rsplit('_').next(), Some("KEY" | "PASS" | "PASSPHRASE" | "AUTH" | "COOKIE"));
-    if ends_in_secret || ANYWHERE.iter().any(|word| name.contains(word)) { "***" } else { value }
+    if ends_in_secret || ANYWHERE.iter().any(|word| name.contains(word)) { MASK } else { value }
+}
+
+/// A word of a command line as reports may show it: all after a secret's `NAME=` is masked.
+pub fn masked_word(word: &str) -> String {
+    for (at, _) in word.match_indices('=') {
+        let name = word[..at].rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
+        if masked(name, "") == MASK {
+            return format!("{}={MASK}", &word[..at]);
+        }
+    }
+    word.to_owned()
 }
 
 /// A size in bytes, or with K, M or G as powers of 1024: `64K`, `1.5m`, `4 MiB`.
@@ -100,4 +113,13 @@ pub fn glob_matches(glob: &str, text: &str) -> bool {
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
     inner.and_then(|inner| middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+/// Joins words for a shell. Unlike `shell_words::join`, it leaves `--flag=value` unquoted.
+pub fn join_words(words: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=:,./@+".contains(c));
+    let quote =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::measure::SectionKind;
+use super::metric::SectionKind;
 
 const MARKER: &str = "@fabrun ";
 

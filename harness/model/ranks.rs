@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A rank's numbers beside its world rank. All but `group` count within its replica group.
@@ -63,7 +64,7 @@ impl StartError {
 }
 
 /// What a rank is doing, or how it ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RankState {
@@ -104,7 +105,7 @@ pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Counters>) -> Counters {
 }
 
 /// One rank of a group.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RankStatus {
     /// Its world rank.
@@ -130,7 +131,7 @@ pub struct RankStatus {
 }
 
 /// A group of ranks at one moment.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct GroupStatus {
     /// In the order of their world ranks.

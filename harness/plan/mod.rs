@@ -12,7 +12,7 @@ pub mod site;
 use std::sync::Arc;
 
 use crate::input::InputError;
-use crate::model::measure::Variant;
+use crate::model::metric::Variant;
 use crate::model::{Memory, Role};
 use crate::suite::spec::{Kind, Layer, Shape, Spec};
 use crate::suite::template::{Scope, Template, print};

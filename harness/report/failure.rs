@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use super::inert;
-use crate::model::result::{CaseResult, ProcessRecord, join_words};
+use crate::format::case::CaseResult;
+use crate::format::process::ProcessRecord;
+use crate::model::join_words;
 
 const TAIL_LINES: usize = 20;
 /// Of a large group of ranks, only this many are shown, failed ones first.
@@ -23,14 +25,8 @@ pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
     let mut text = format!("{}\n{}", case.reason, measurements(case));
     let mut processes: Vec<&ProcessRecord> = case.processes.iter().collect();
     if processes.len() > SHOWN_PROCESSES {
-        processes.sort_by_key(|process| {
-            let cause = case
-                .workers
-                .as_ref()
-                .and_then(|it| it.cause)
-                .or(case.straggler.as_ref().and_then(|it| it.flagged.first().copied()));
-            (cause.is_none() || process.rank != cause, process.exit_code == Some(0))
-        });
+        let culprit = case.findings.iter().find_map(|finding| finding.rank);
+        processes.sort_by_key(|process| (culprit.is_none() || process.rank != culprit, process.exit_code == Some(0)));
     }
     for process in processes.iter().take(SHOWN_PROCESSES) {
         text += &describe_process(process);
@@ -43,7 +39,7 @@ pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
 
 /// Its scores and tables, indented.
 pub fn measurements(case: &CaseResult) -> String {
-    inert(&crate::analysis::text::measurements(case)).lines().map(|line| format!("  {line}\n")).collect()
+    inert(&crate::analysis::views::text::measurements(case)).lines().map(|line| format!("  {line}\n")).collect()
 }
 
 pub fn describe_process(process: &ProcessRecord) -> String {

@@ -6,8 +6,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::{html, junit, markdown};
+use crate::format::case::CaseResult;
+use crate::format::run::RunReport;
 use crate::input::InputError;
-use crate::model::result::{CaseResult, RunReport};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {

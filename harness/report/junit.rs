@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
+use quick_junit::{NonSuccessKind, Property, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
 use super::failure::describe_process;
 use super::inert;
-use crate::model::result::{CaseResult, Outcome, RunReport};
+use crate::format::case::CaseResult;
+use crate::format::host::HostRecord;
+use crate::format::run::RunReport;
+use crate::model::join_words;
+use crate::model::verdict::Outcome;
 
 pub fn render(run: &RunReport, with_output: bool) -> std::io::Result<String> {
     let mut suites = IndexMap::<&str, TestSuite>::new();
@@ -24,11 +28,14 @@ pub fn render(run: &RunReport, with_output: bool) -> std::io::Result<String> {
     for error in &run.errors {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         status.set_message(inert(error));
-        if !run.cases.iter().any(|case| case.is_bad() && case.reason.contains(error)) {
-            suites
-                .entry("fabrun")
-                .or_insert_with(|| TestSuite::new("fabrun"))
-                .add_test_case(TestCase::new("the run", status));
+        let suite = suites.entry("fabrun").or_insert_with(|| TestSuite::new("fabrun"));
+        suite.add_test_case(TestCase::new("the run", status));
+    }
+    // Only a suite can have properties. The hosts' can be many, so they stand once.
+    for (position, suite) in suites.values_mut().enumerate() {
+        suite.add_properties(run_properties(run));
+        if position == 0 {
+            suite.add_properties(run.hosts.iter().flat_map(host_properties));
         }
     }
     let mut report = Report::new("fabrun");
@@ -37,6 +44,29 @@ pub fn render(run: &RunReport, with_output: bool) -> std::io::Result<String> {
         report.set_timestamp(started);
     }
     report.to_string().map_err(std::io::Error::other)
+}
+
+fn property(name: &str, value: &str) -> Property {
+    Property::new(inert(name), inert(value))
+}
+
+fn run_properties(run: &RunReport) -> Vec<Property> {
+    let Some(header) = &run.run else { return Vec::new() };
+    let mut properties = vec![property("fabrun", &header.fabrun), property("argv", &join_words(&header.argv))];
+    if let Some(provider) = &header.provider {
+        properties.push(property("provider", provider));
+    }
+    properties
+}
+
+fn host_properties(host: &HostRecord) -> Vec<Property> {
+    let own = |name: &str, value: &str| property(&format!("host.{}.{name}", host.name), value);
+    let mut properties = vec![own("verdict", host.verdict.name())];
+    if !host.reasons.is_empty() {
+        properties.push(own("reasons", &host.reasons.join("; ")));
+    }
+    properties.extend(host.facts_as_text().map(|(name, value)| own(name, &value)));
+    properties
 }
 
 fn seconds(duration: Option<f64>) -> Duration {

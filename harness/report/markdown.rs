@@ -5,7 +5,8 @@ use std::fmt::Write;
 use super::failure::{describe_process, measurements};
 use super::inert;
 use super::terminal::closing_notes;
-use crate::model::result::{CaseResult, RunReport};
+use crate::format::case::CaseResult;
+use crate::format::run::RunReport;
 
 const MAX_FAILURES: usize = 40;
 const MAX_NOTES: usize = 100;

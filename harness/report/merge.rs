@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::model::result::{CaseResult, FORMAT_VERSION, Outcome, PlanRecord, RunReport};
+use super::hosts;
+use crate::format::case::CaseResult;
+use crate::format::run::RunHeader;
+use crate::format::run::{FORMAT_VERSION, PlanRecord, RunReport};
+use crate::model::verdict::Outcome;
 
 /// `parts` are reports with their names. `wanted` are the ids of a plan that was given apart.
 pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> RunReport {
@@ -12,7 +16,10 @@ pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> Ru
         parts.iter().flat_map(|(_, part)| &part.plan).flat_map(|plan| plan.ids.clone()).collect();
     planned = wanted.unwrap_or(planned);
     let fingerprint = parts.iter().find_map(|(_, part)| Some(part.plan.as_ref()?.fingerprint.clone()));
+    let provider = parts.iter().find_map(|(_, part)| part.run.as_ref()?.provider.clone());
+    merged.run = Some(RunHeader::of_this_process(provider));
     for (_, mut part) in parts {
+        hosts::merge(&mut merged.hosts, part.hosts);
         merged.started = merged.started.into_iter().chain(part.started).min();
         // The shards ran side by side.
         merged.duration_s = merged.duration_s.into_iter().chain(part.duration_s).reduce(f64::max);

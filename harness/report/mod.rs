@@ -2,6 +2,7 @@
 
 pub mod failure;
 pub mod files;
+pub mod hosts;
 mod html;
 mod junit;
 mod markdown;
@@ -9,8 +10,8 @@ pub mod merge;
 pub mod policy;
 pub mod terminal;
 
-use crate::model::event::Event;
-use crate::model::result::RunReport;
+use crate::event::Event;
+use crate::format::run::RunReport;
 
 /// Shows a run as it goes.
 pub trait Reporter {

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use crate::format::case::CaseResult;
+use crate::format::run::Comparison;
 use crate::model::bool_expr::BoolExpr;
-use crate::model::result::{CaseResult, Comparison, Outcome};
+use crate::model::verdict::Outcome;
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {

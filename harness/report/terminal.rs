@@ -9,8 +9,11 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::failure::{self, Rerun};
 use super::{Reporter, inert};
-use crate::model::event::Event;
-use crate::model::result::{CaseResult, Comparison, Outcome, RunReport};
+use crate::event::Event;
+use crate::format::case::CaseResult;
+use crate::format::host::HostVerdict;
+use crate::format::run::{Comparison, RunReport};
+use crate::model::verdict::Outcome;
 
 /// Standard output, which may close without ending the run.
 #[derive(Default)]
@@ -149,6 +152,10 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
     let changes = changes.flat_map(|(change, ids)| ids.iter().map(move |id| format!("{change}: {id}")));
     let mut notes: Vec<String> =
         report.errors.iter().map(|error| format!("error: {error}")).chain(changes).chain(warnings).collect();
+    // A host that is unreachable is among the errors.
+    for host in report.hosts.iter().filter(|host| matches!(host.verdict, HostVerdict::Suspect | HostVerdict::Bad)) {
+        notes.push(format!("{} host: {}: {}", host.verdict.name(), host.name, host.reasons.join("; ")));
+    }
     notes.extend(report.retries.as_ref().map(ToString::to_string));
     if report.cases.len() > 1 && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
         notes.push("warning: every case was skipped, so nothing was tested".to_owned());

@@ -6,9 +6,9 @@ pub mod shard;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use crate::format::case::CaseResult;
 use crate::input::{InputError, unknown};
 use crate::model::bool_expr::BoolExpr;
-use crate::model::result::CaseResult;
 use crate::model::stable_hash;
 use crate::plan::Case;
 use crate::plan::launch::base_commands;

@@ -9,9 +9,11 @@ use serde_json::json;
 
 use super::sheet::{Sheet, inert_cell};
 use crate::analysis::groups::Table;
+use crate::format::measurements::Group;
+use crate::format::process::ProcessRecord;
+use crate::format::run::FORMAT_VERSION;
 use crate::input::InputError;
-use crate::model::measure::{Group, Variant};
-use crate::model::result::{FORMAT_VERSION, ProcessRecord};
+use crate::model::metric::Variant;
 
 const RAW_COLUMNS: [&str; 6] = ["size_bytes", "placement", "phase", "launch", "time_us", "busbw_gbs"];
 const SUMMARY_COLUMNS: [&str; 16] = [

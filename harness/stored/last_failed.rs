@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use crate::model::result::{CaseResult, Outcome};
+use crate::format::case::CaseResult;
+use crate::model::verdict::Outcome;
 
 const NAME: &str = "last-failed";
 

@@ -7,9 +7,11 @@ pub mod sheet;
 
 use std::path::{Path, PathBuf};
 
+use crate::format::case::CaseResult;
+use crate::format::measurements::Group;
+use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::input::InputError;
-use crate::model::measure::Group;
-use crate::model::result::{CaseResult, FORMAT_VERSION, Outcome, RunReport};
+use crate::model::verdict::Outcome;
 
 /// An earlier run's benchmark figures.
 #[derive(Debug)]

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::input::{InputError, read_text_up_to};
-use crate::model::result::{FORMAT_VERSION, RunReport};
 
 const MAX_REPORT_BYTES: u64 = 2 << 30;
 pub const REPORT: &str = "results.json";

@@ -14,7 +14,7 @@ use super::ranks::{Expect, Fault, Spread, Sums};
 use super::template::{Expr, Template};
 use super::words::Words;
 use crate::analysis::gates::Limit;
-use crate::model::measure::SectionKind;
+use crate::model::metric::SectionKind;
 use crate::model::{Memory, Role};
 use crate::yaml::{At, Either, Keyed, List, Pattern, Percent, Scalar, Seconds};
 

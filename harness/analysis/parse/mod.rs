@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::input::{BadRegex, UnknownName, unknown};
-use crate::model::measure::Variant;
+use crate::model::metric::Variant;
 use crate::model::parse_bytes;
 
 /// One sample.

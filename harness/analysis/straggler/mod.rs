@@ -9,9 +9,10 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use crate::model::judge::Verdict;
-use crate::model::measure::{Moment, RankScores, SectionKind, StragglerReport};
+use crate::format::measurements::{Moment, RankScores, StragglerReport};
+use crate::model::metric::SectionKind;
 use crate::model::ranks::name_ranks;
+use crate::model::verdict::Verdict;
 use section::Section;
 
 const MAX_SECTIONS: usize = 256;
@@ -31,7 +32,7 @@ pub struct Settings {
     pub individual_threshold: f64,
     pub min_samples: usize,
     pub warmup_samples: usize,
-    pub shown: usize,
+    pub print_ranks: Option<usize>,
 }
 
 impl Default for Settings {
@@ -45,7 +46,7 @@ impl Default for Settings {
             individual_threshold: 0.75,
             min_samples: 10,
             warmup_samples: 0,
-            shown: 5,
+            print_ranks: None,
         }
     }
 }
@@ -137,7 +138,7 @@ impl Detector {
             rank.individual = rank.overall(SectionKind::is_work, |section| section.individual);
         }
         let flagged = self.findings.keys().copied().collect();
-        StragglerReport { flagged, ranks, shown: self.settings.shown, ..StragglerReport::default() }
+        StragglerReport { flagged, ranks, print_ranks: self.settings.print_ranks, ..StragglerReport::default() }
     }
 
     /// The final report, and the verdict apart from any flagged ranks.

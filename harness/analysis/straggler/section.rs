@@ -2,7 +2,8 @@
 
 use super::Settings;
 use crate::analysis::stats;
-use crate::model::measure::{SectionKind, SectionScores};
+use crate::format::measurements::SectionScores;
+use crate::model::metric::SectionKind;
 
 /// Of samples that windows have summed up, a long job keeps so many for its final scores.
 const KEPT_SAMPLES: usize = 8192;

@@ -2,7 +2,7 @@ use rstest::rstest;
 
 use super::*;
 use crate::analysis::stats::jitter;
-use crate::model::result::Outcome;
+use crate::model::verdict::Outcome;
 
 fn analyze(ranks: usize, samples: usize, mut seconds: impl FnMut(usize, usize) -> f64) -> (StragglerReport, Verdict) {
     let mut detector = Detector::new(Settings::default(), ranks);

@@ -4,9 +4,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::io::{BufRead, BufReader};
 
+use crate::event::Event;
+use crate::format::case::CaseResult;
+use crate::format::process::ProcessRecord;
+use crate::format::run::RunReport;
 use crate::model::Role;
-use crate::model::event::Event;
-use crate::model::result::{CaseResult, Outcome, ProcessRecord, RunReport, join_words};
+use crate::model::join_words;
+use crate::model::verdict::Outcome;
 use crate::report::terminal::{Stdout, closing_notes, warn};
 use crate::report::{Reporter, inert};
 

@@ -19,7 +19,7 @@ use crate::model::Role;
 use crate::model::exit::Exit;
 use crate::model::judge::{Ending, Rules};
 use crate::model::ranks::{self, GroupStatus, RankState, RankStatus, StartError, name_ranks};
-use crate::model::result::Outcome;
+use crate::model::verdict::Outcome;
 use crate::plan::Case;
 use crate::plan::launch::Launch;
 use crate::plan::launcher::{Launcher, Meeting};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use crate::agent::protocol::Stream;
 use crate::analysis::parse::captured_us;
 use crate::execute::capture::LineReader;
-use crate::model::measure::SectionKind;
+use crate::model::metric::SectionKind;
 use crate::model::rank_lines::{self, RankMessage};
 use crate::model::ranks::Counters;
 use crate::sys::lock;

@@ -7,9 +7,11 @@ use super::faults::Injection;
 use crate::execute::Halt;
 use crate::execute::crew::Crew;
 use crate::execute::pair::PARTNER_GRACE;
-use crate::model::judge::{Ending, Verdict};
+use crate::format::case::CaseResult;
+use crate::model::judge::Ending;
 use crate::model::ranks::RankState;
-use crate::model::result::{CaseResult, Outcome};
+use crate::model::verdict::Outcome;
+use crate::model::verdict::Verdict;
 use crate::suite::ranks::Expect;
 
 /// How often clocks and output are looked at. An exit is noticed at once.

@@ -47,8 +47,13 @@ function scale(values, base) {
   };
 }
 
-/** @type {(all: Line[], across: Axis, up: Axis) => Node | string} */
-function lineChart(all, across, up) {
+/** @type {Record<Axis["scale"], Scale>} */
+const SCALES = { linear: { label: rounded }, logarithmic: { base: 10, label: rounded }, bytes: { base: 2, label: size } };
+
+/** @type {(data: LineChart) => Node | string} */
+function lineChart(data) {
+  const all = data.lines;
+  const [across, up] = [data.across, data.up].map((axis) => ({ name: axis.name, ...SCALES[axis.scale] }));
   const fits = (/** @type {[number, number]} */ [x, y]) => (!across.base || x > 0) && (!up.base || y > 0);
   const fitting = all.map((line) => ({ ...line, points: line.points.filter(fits).sort((a, b) => a[0] - b[0]) }));
   const lines = fitting.filter((line) => line.points.length > 0).slice(0, MAX_LINES);
@@ -84,42 +89,8 @@ function lineChart(all, across, up) {
   return element("figure", "", element("figcaption", "", up.name), chart, legend);
 }
 
-/** @type {(groups: Group[]) => (Node | string)[]} */
-function benchmarkCharts(groups) {
-  const lines = (/** @type {(group: Group) => number} */ figure) => {
-    /** @type {Map<string, [number, number][]>} */
-    const byName = new Map();
-    for (const group of groups) {
-      const name = [...Object.values(group.variant), group.placement ?? ""].join(" ").trim();
-      byName.set(name, [...(byName.get(name) ?? []), [group.size_bytes, figure(group)]]);
-    }
-    return [...byName].map(([name, points]) => ({ name, points }));
-  };
-  const sizes = { name: "message size in bytes", base: 2, label: size };
-  return [
-    lineChart(lines((group) => group.median_time_us), sizes, { name: "Latency (µs)", base: 10, label: rounded }),
-    lineChart(lines((group) => group.median_busbw_gbs ?? 0), sizes, { name: "Bandwidth (GB/s)", base: 10, label: rounded }),
-  ];
-}
-
-/** @type {(straggler: Straggler) => (Node | string)[]} */
-function stragglerCharts({ flagged, ranks, history }) {
-  const concern = (/** @type {Straggler["ranks"][0]} */ it) => (it.relative ?? 1) - Number(flagged.includes(it.rank));
-  const worstFirst = [...ranks].sort((a, b) => concern(a) - concern(b));
-  return /** @type {const} */ (["relative", "individual"]).map((score) => {
-    const lines = worstFirst.map(({ rank }) => ({
-      name: `rank ${rank}${flagged.includes(rank) ? " (flagged)" : ""}`,
-      points: history.flatMap((moment, window) => {
-        const value = moment[score][rank];
-        return typeof value === "number" ? [/** @type {[number, number]} */ ([window + 1, value])] : [];
-      }),
-    }));
-    return lineChart(lines, { name: "window", label: rounded }, { name: `Score over time: ${score}`, label: rounded });
-  });
-}
-
-/** @type {(sweep: Sweep) => Node} */
-function heatMap({ hosts, matrix, size_bytes }) {
+/** @type {(chart: HeatMap) => Node} */
+function heatMap({ title, hosts, matrix }) {
   const shown = hosts.slice(0, MAX_HEAT_HOSTS);
   const fastest = matrix.flat().reduce((/** @type {number} */ best, time) => Math.min(best, time ?? best), Infinity);
   const row = (/** @type {string} */ host, /** @type {number} */ from) => {
@@ -134,6 +105,6 @@ function heatMap({ hosts, matrix, size_bytes }) {
     return element("tr", "", element("th", "", host), ...cells);
   };
   const heading = element("tr", "", ...["", ...shown].map((host) => element("th", "", host)));
-  const title = element("h3", "", `Time for ${size(size_bytes)} bytes (µs); full colour is four times the fastest`);
-  return element("div", "heat", title, element("table", "", heading, ...shown.map(row)));
+  const caption = element("h3", "", `${title}; full colour is four times the fastest`);
+  return element("div", "heat", caption, element("table", "", heading, ...shown.map(row)));
 }

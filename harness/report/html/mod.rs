@@ -4,35 +4,70 @@ use serde_json::{Value, json};
 
 use super::inert;
 use super::terminal::closing_notes;
-use crate::model::result::RunReport;
+use crate::analysis::views::{charts, text};
+use crate::format::case::CaseResult;
+use crate::format::host::HostRecord;
+use crate::format::run::RunReport;
+use crate::model::join_words;
 
 /// In a run with more cases than this, those that did not fail keep only the end of their output.
 const MANY_CASES: usize = 1000;
 const SHORT_OUTPUT_BYTES: usize = 500;
 
 pub fn render(run: &RunReport) -> serde_json::Result<String> {
-    let mut cases = Vec::with_capacity(run.cases.len());
-    for case in &run.cases {
-        let mut shown = case.clone();
-        for process in shown.processes.iter_mut().filter(|_| run.cases.len() > MANY_CASES && !case.is_bad()) {
-            let cut = process.output.ceil_char_boundary(process.output.len().saturating_sub(SHORT_OUTPUT_BYTES));
-            process.output.replace_range(..cut, if cut > 0 { "[…]" } else { "" });
-        }
-        let mut value = serde_json::to_value(&shown)?;
-        value["is_bad"] = case.is_bad().into();
-        value["commands"] = case.processes.iter().map(|process| process.command_line()).collect();
-        value["measurements"] = crate::analysis::text::measurements(case).into();
-        cases.push(value);
-    }
-    let started = run.started.map(|started| started.format("%Y-%m-%d %H:%M UTC").to_string());
-    let mut data = json!({"headline": run.headline(), "started": started, "duration_s": run.duration_s, "notes": closing_notes(run)});
-    data["cases"] = cases.into();
+    let is_large = run.cases.len() > MANY_CASES;
+    let header = run.run.as_ref();
+    let mut data = json!({
+        "headline": run.headline(),
+        "started": run.started.map(|started| started.format("%Y-%m-%d %H:%M UTC").to_string()),
+        "duration_s": run.duration_s,
+        "version": header.map(|header| &header.fabrun),
+        "provider": header.and_then(|header| header.provider.as_ref()),
+        "command": header.map(|header| format!("fabrun {}", join_words(&header.argv))),
+        "notes": closing_notes(run),
+    });
+    data["hosts"] = run.hosts.iter().map(host).collect();
+    data["cases"] = run.cases.iter().map(|it| case(it, is_large && !it.is_bad())).collect();
     make_inert(&mut data);
     // Without a `<`, no text can close the element that holds the data.
     let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
     let (page, style, scripts) =
         (include_str!("page.html"), include_str!("style.css"), [include_str!("charts.js"), include_str!("report.js")]);
     Ok(page.replace("/* style */", style).replace("/* script */", &scripts.concat()).replace("/* data */", &data))
+}
+
+fn host(host: &HostRecord) -> Value {
+    let facts: Vec<String> = host.facts_as_text().map(|(name, value)| format!("{name}: {value}")).collect();
+    json!({
+        "name": host.name, "verdict": host.verdict, "reasons": host.reasons, "not_checked": host.not_checked,
+        "facts": facts,
+    })
+}
+
+fn case(case: &CaseResult, is_shortened: bool) -> Value {
+    let mut processes = case.processes.clone();
+    if is_shortened {
+        for process in &mut processes {
+            let cut = process.output.ceil_char_boundary(process.output.len().saturating_sub(SHORT_OUTPUT_BYTES));
+            process.output.replace_range(..cut, if cut > 0 { "[…]" } else { "" });
+        }
+    }
+    let attempts = case.earlier_attempts.iter();
+    let earlier = attempts.map(|attempt| format!("an earlier attempt: {}: {}", attempt.outcome.name(), attempt.reason));
+    json!({
+        "id": case.id,
+        "marks": case.marks,
+        "outcome": case.outcome(),
+        "reason": case.reason,
+        "is_bad": case.is_bad(),
+        "duration_s": case.duration_s,
+        "findings": case.findings,
+        "notes": case.warnings.iter().cloned().chain(earlier).collect::<Vec<_>>(),
+        "measurements": text::measurements(case),
+        "charts": charts::of(case),
+        "commands": processes.iter().map(|process| process.command_line()).collect::<Vec<_>>(),
+        "processes": processes,
+    })
 }
 
 fn make_inert(value: &mut Value) {

@@ -18,14 +18,11 @@ const searchTexts = new Map();
 /** @type {Case[]} */
 let matching = [];
 
-/** @type {(item: Case) => string} */
-function outcomeOf(item) {
-  return item.outcome ?? "not_run";
-}
-
 /** @type {(outcome: string) => string} */
 function tone(outcome) {
-  return ["failed", "error", "xpassed"].includes(outcome) ? "bad" : outcome === "passed" ? "good" : "other";
+  return ["failed", "error", "xpassed", "bad", "unreachable"].includes(outcome)
+    ? "bad"
+    : ["passed", "good"].includes(outcome) ? "good" : "other";
 }
 
 /** @type {(item: Case) => string} */
@@ -48,22 +45,48 @@ function processView(process, command) {
   return element("section", "", heading, element("pre", "command", `$ ${command}`), ...texts, log);
 }
 
+/** @type {(finding: Finding) => Node} */
+function findingView({ subject, hosts, severity, message }) {
+  return element("div", severity === "fail" ? "bad" : "other", `${subject} (${hosts.join(", ")}): ${message}`);
+}
+
+/** @type {(host: Host) => Node} */
+function hostView(host) {
+  const verdict = element("span", `outcome ${tone(host.verdict)}`, host.verdict);
+  const name = element("span", "", `${host.name} `, element("span", "dim", host.reasons.join("; ")));
+  const lines = [...host.facts, ...host.not_checked.map((item) => `not checked: ${item}`)];
+  return element("details", "case", element("summary", "", verdict, name), element("div", "", element("pre", "", lines.join("\n"))));
+}
+
+/** @type {() => void} */
+function showHosts() {
+  const verdicts = ["bad", "unreachable", "suspect", "untested", "good"];
+  const groups = verdicts.map((verdict) => report.hosts.filter((host) => host.verdict === verdict));
+  const counts = groups.filter((group) => group.length > 0).map((group) => `${group.length} ${group[0].verdict}`);
+  const section = byId("hosts");
+  section.hidden = report.hosts.length === 0;
+  section.toggleAttribute("open", report.hosts.some((host) => tone(host.verdict) === "bad"));
+  section.children[0].textContent = `Hosts: ${counts.join(", ")}`;
+  section.children[1].append(...groups.flat().map(hostView));
+}
+
 /** @type {(item: Case) => Node} */
 function detailsView(item) {
-  const earlier = (item.earlier_attempts ?? []).map((it) => `an earlier attempt: ${it.outcome}: ${it.reason}`);
-  const charts = [...(item.groups ? benchmarkCharts(item.groups) : []), ...(item.straggler ? stragglerCharts(item.straggler) : [])];
+  const charts = item.charts.map((chart) => (chart.type === "lines" ? lineChart(chart) : heatMap(chart)));
+  const hasHeatMap = item.charts.some((chart) => chart.type === "heat_map");
   const processes = item.processes.map((process, position) => () => processView(process, item.commands[position]));
   // Under a chart, the many launches behind it are folded away.
-  const shown = item.sweep || charts.length > 0 ? 0 : MAX_PROCESSES;
+  const shown = charts.length > 0 ? 0 : MAX_PROCESSES;
   const rest = element("details", "", element("summary", "", `${shown ? "more " : ""}processes: ${processes.length - shown}`));
   rest.addEventListener("toggle", () => rest.append(...processes.slice(shown).map((make) => make())), { once: true });
   return element(
     "div",
     "",
     element("div", "dim", `marks: ${item.marks.join(", ") || "none"}`),
-    ...[...(item.warnings ?? []), ...earlier].map((note) => element("div", "other", note)),
+    ...item.findings.map(findingView),
+    ...item.notes.map((note) => element("div", "other", note)),
     element("div", "charts", ...charts),
-    item.sweep ? heatMap(item.sweep) : item.measurements && element("pre", "", item.measurements),
+    hasHeatMap ? "" : item.measurements && element("pre", "", item.measurements),
     ...processes.slice(0, shown).map((make) => make()),
     processes.length > shown ? rest : "",
   );
@@ -71,7 +94,7 @@ function detailsView(item) {
 
 /** @type {(item: Case) => Node} */
 function caseView(item) {
-  const outcome = element("span", `outcome ${item.is_bad ? "bad" : tone(outcomeOf(item))}`, outcomeOf(item));
+  const outcome = element("span", `outcome ${item.is_bad ? "bad" : tone(item.outcome)}`, item.outcome);
   const name = element("span", "", `${item.id} `, element("span", "dim", item.reason));
   const time = element("span", "time dim", item.duration_s ? `${item.duration_s.toFixed(2)} s` : "");
   const row = element("details", "case", element("summary", "", outcome, name, time));
@@ -97,9 +120,9 @@ function refresh() {
   const words = (view.get("search") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const wanted = view.get("outcome") ?? "";
   matching = report.cases.filter(
-    (item) => (!wanted || outcomeOf(item) === wanted) && words.every((word) => searchText(item).includes(word)),
+    (item) => (!wanted || item.outcome === wanted) && words.every((word) => searchText(item).includes(word)),
   );
-  const gravity = (/** @type {Case} */ item) => (item.is_bad ? 0 : ["passed", "skipped"].indexOf(outcomeOf(item)) + 2);
+  const gravity = (/** @type {Case} */ item) => (item.is_bad ? 0 : ["passed", "skipped"].indexOf(item.outcome) + 2);
   matching.sort((a, b) => {
     if (view.get("order") === "slowest") return (b.duration_s ?? 0) - (a.duration_s ?? 0);
     return view.get("order") === "id" ? Number(a.id > b.id) - Number(a.id < b.id) : gravity(a) - gravity(b);
@@ -122,9 +145,17 @@ function choose(name, value) {
 function showTotals() {
   document.title = `fabrun: ${report.headline}`;
   byId("headline").append(element("span", tone(report.headline), report.headline));
-  byId("when").textContent = [report.started, report.duration_s && `${report.duration_s.toFixed(1)} s`].filter(Boolean).join(", ");
+  const about = [
+    report.started,
+    report.duration_s && `${report.duration_s.toFixed(1)} s`,
+    report.provider && `provider ${report.provider}`,
+    report.version && `version ${report.version}`,
+  ];
+  byId("when").textContent = about.filter(Boolean).join(", ");
+  byId("command").textContent = `$ ${report.command}`;
+  byId("command").hidden = !report.command;
   const counts = new Map([["", report.cases.length]]);
-  for (const outcome of report.cases.map(outcomeOf)) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
+  for (const outcome of report.cases.map((item) => item.outcome)) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
   for (const [outcome, count] of [...counts].sort()) {
     const button = element("button", outcome && tone(outcome), `${count} ${outcome || "cases"}`);
     button.setAttribute("value", outcome);
@@ -144,4 +175,5 @@ search.addEventListener("input", () => choose("search", search.value));
 order.addEventListener("change", () => choose("order", order.value));
 byId("more").addEventListener("click", showMore);
 showTotals();
+showHosts();
 refresh();

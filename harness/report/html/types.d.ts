@@ -1,28 +1,45 @@
-// The data that mod.rs puts into the page: the JSON report, and a few things worked out beforehand.
+// The data that mod.rs puts into the page.
 
 interface Report {
   headline: string;
   started: string | null;
   duration_s: number | null;
+  version: string | null;
+  provider: string | null;
+  command: string | null;
   notes: string[];
+  hosts: Host[];
   cases: Case[];
+}
+
+interface Host {
+  name: string;
+  verdict: string;
+  reasons: string[];
+  not_checked: string[];
+  facts: string[];
+}
+
+interface Finding {
+  subject: string;
+  hosts: string[];
+  severity: string;
+  message: string;
 }
 
 interface Case {
   id: string;
   marks: string[];
-  outcome?: string;
+  outcome: string;
   reason: string;
   is_bad: boolean;
-  duration_s?: number;
-  warnings?: string[];
+  duration_s: number | null;
+  findings: Finding[];
+  notes: string[];
   processes: Process[];
   commands: string[];
   measurements: string;
-  earlier_attempts?: { outcome: string; reason: string }[];
-  groups?: Group[];
-  straggler?: Straggler;
-  sweep?: Sweep;
+  charts: (LineChart | HeatMap)[];
 }
 
 interface Process {
@@ -36,23 +53,17 @@ interface Process {
   device?: { kind: string; index: number };
 }
 
-interface Group {
-  variant: Record<string, string>;
-  size_bytes: number;
-  placement: string | null;
-  median_time_us: number;
-  median_busbw_gbs: number | null;
+interface LineChart {
+  type: "lines";
+  lines: Line[];
+  across: Axis;
+  up: Axis;
 }
 
-interface Straggler {
-  flagged: number[];
-  ranks: { rank: number; relative: number | null }[];
-  history: Record<"relative" | "individual", (number | null)[]>[];
-}
-
-interface Sweep {
+interface HeatMap {
+  type: "heat_map";
+  title: string;
   hosts: string[];
-  size_bytes: number;
   matrix: (number | null)[][];
 }
 
@@ -63,6 +74,10 @@ interface Line {
 
 interface Axis {
   name: string;
+  scale: "linear" | "logarithmic" | "bytes";
+}
+
+interface Scale {
   /** Its ticks are the powers of this. Without it the axis is linear. */
   base?: number;
   label: (value: number) => string;

@@ -1,4 +1,4 @@
-//! All that people and programs read, word for word. Only times and paths are masked.
+//! All that people and programs read, word for word. Only times, paths and this machine's facts are masked.
 //!
 //! After a change that is meant, run these with `INSTA_UPDATE=always` and read the difference.
 
@@ -24,15 +24,19 @@ tests:
   parser: '(?<size>\d+) B: (?<us>\S+) us'
 "#;
 
+const MACHINE: &str = "hostname|kernel|architecture|cores|memory_bytes|os";
+
 fn masked(sandbox: &Sandbox, text: &str) -> String {
     let mut text = text.replace(&sandbox.root().display().to_string(), "BOX").replace(crate::support::FABRUN, "fabrun");
-    let times = [
+    let masks = [
         (r"\d+\.\d\ds\b", "TIME"),
         (r#"("duration_s": |time=")[0-9.e-]+"#, "${1}TIME"),
         (r"\d{4}-?\d\d-?\d\d[T-][0-9:.]+(Z|\+00:?00)", "DATE"),
         (r"time:   \d+", "time:   TIME"),
+        (&format!(r#"("(?:{MACHINE})": )[^\n]*?(,?\n)"#), "${1}FACT${2}"),
+        (&format!(r#"(\.(?:{MACHINE})" value=")[^"]*"#), "${1}FACT"),
     ];
-    for (pattern, mask) in times {
+    for (pattern, mask) in masks {
         text = Regex::new(pattern).unwrap().replace_all(&text, mask).into_owned();
     }
     text

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::result::CaseResult;
+use crate::format::case::CaseResult;
 
 /// Passes an event on, from any thread.
 pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;

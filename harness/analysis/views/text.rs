@@ -4,52 +4,81 @@ use std::fmt::Write;
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::model::measure::{Group, Overhead, SectionKind, SectionScores, StragglerReport, SweepReport};
-use crate::model::result::CaseResult;
+use crate::format::case::CaseResult;
+use crate::format::measurements::{Group, Overhead, SectionScores, StragglerReport, SweepReport};
+use crate::model::metric::{MetricSummary, SectionKind};
 
 /// Longer tables are left to the files.
 const MAX_ROWS: usize = 64;
 const NOISIEST: usize = 10;
+const PRINTED_RANKS: usize = 5;
 
 /// All that a case measured, in lines that end in a newline.
 pub fn measurements(case: &CaseResult) -> String {
-    let overhead = case
-        .benchmark
-        .as_ref()
-        .map(|benchmark| format!("{}artefacts: {}\n", overhead(&benchmark.overhead), benchmark.artefacts.display()));
-    let parts = [
-        case.straggler.as_ref().map(stragglers),
-        case.sweep.as_ref().map(matrix),
-        case.groups.as_deref().map(groups),
-        overhead,
-    ];
-    parts.into_iter().flatten().collect()
+    let mut text = String::new();
+    if let Some(report) = &case.straggler {
+        text += &stragglers(report);
+    } else if let Some(report) = &case.sweep {
+        text += &matrix(report);
+    } else if let Some(all) = &case.groups {
+        text += &groups(all);
+    } else {
+        text += &metrics(&case.metrics);
+    }
+    if let Some(benchmark) = &case.benchmark {
+        let _ = writeln!(text, "{}artefacts: {}", overhead(&benchmark.overhead), benchmark.artefacts.display());
+    }
+    text
+}
+
+fn metrics(metrics: &[MetricSummary]) -> String {
+    let row = |metric: &MetricSummary| {
+        let mut labels = vec![metric.name.clone()];
+        labels.extend(metric.labels.named.iter().map(|(name, value)| format!("{name}={value}")));
+        labels.extend(metric.labels.size_bytes.map(|size| format!("{size} B")));
+        let host = metric.source.host.clone().unwrap_or_default();
+        vec![labels.join(", "), host, metric.samples.to_string(), format!("{} {}", metric.median, metric.unit)]
+    };
+    headed("metric|host|samples|median", metrics.iter().map(row))
 }
 
 pub fn stragglers(report: &StragglerReport) -> String {
-    type Score = fn(&SectionScores) -> Option<f64>;
     let mut text = String::new();
-    for (kind, kind_name) in [(SectionKind::Gpu, "GPU"), (SectionKind::Cpu, "CPU")] {
-        for (score, name) in [((|it| it.relative) as Score, "relative"), (|it| it.individual, "individual")] {
-            let mut ranks: Vec<_> =
-                report.ranks.iter().filter_map(|rank| Some((rank.overall(|own| own == kind, score)?, rank))).collect();
-            ranks.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let hidden = report.shown..ranks.len().saturating_sub(report.shown);
-            for (place, (score, rank)) in ranks.iter().enumerate().filter(|_| report.shown > 0) {
-                if place == 0 {
-                    let _ = writeln!(text, "{kind_name} {name} performance:");
-                }
-                if !hidden.contains(&place) {
-                    let _ = writeln!(text, "  {score:.2}  {}", rank.label());
-                } else if place == hidden.start {
-                    let _ = writeln!(text, "  ({} more ranks)", hidden.len());
-                }
-            }
-        }
+    for (kind, name) in [(SectionKind::Gpu, "GPU"), (SectionKind::Cpu, "CPU")] {
+        text += &ranking(report, &format!("{name} relative"), kind, |section| section.relative);
+        text += &ranking(report, &format!("{name} individual"), kind, |section| section.individual);
     }
     for (rank, finding) in report.ranks.iter().filter_map(|rank| Some((rank, rank.finding.as_ref()?))).take(MAX_ROWS) {
         let _ = writeln!(text, "straggler: {}: {finding}", rank.label());
-        text.extend(rank.evidence.iter().flat_map(|evidence| evidence.lines()).map(|line| format!("  {line}\n")));
+        for line in rank.evidence.iter().flat_map(|evidence| evidence.lines()) {
+            let _ = writeln!(text, "  {line}");
+        }
+    }
+    text
+}
+
+/// The worst and the best ranks by one score.
+fn ranking(
+    report: &StragglerReport,
+    title: &str,
+    kind: SectionKind,
+    score: fn(&SectionScores) -> Option<f64>,
+) -> String {
+    let shown = report.print_ranks.unwrap_or(PRINTED_RANKS);
+    let mut ranks: Vec<_> =
+        report.ranks.iter().filter_map(|rank| Some((rank.overall(|own| own == kind, score)?, rank))).collect();
+    if shown == 0 || ranks.is_empty() {
+        return String::new();
+    }
+    ranks.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let hidden = shown..ranks.len().saturating_sub(shown);
+    let mut text = format!("{title} performance:\n");
+    for (place, (score, rank)) in ranks.iter().enumerate() {
+        if !hidden.contains(&place) {
+            let _ = writeln!(text, "  {score:.2}  {}", rank.label());
+        } else if place == hidden.start {
+            let _ = writeln!(text, "  ({} more ranks)", hidden.len());
+        }
     }
     text
 }

@@ -1,4 +1,4 @@
-//! What straggler, sweep and benchmark cases find, in the shape of the JSON report.
+//! What straggler, sweep and benchmark cases add to their metrics and findings.
 
 use std::path::PathBuf;
 
@@ -6,26 +6,9 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What a section's samples measure.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum SectionKind {
-    #[default]
-    Cpu,
-    Gpu,
-    /// Time spent waiting for other ranks, which says nothing of this one.
-    Wait,
-    /// Not scored, as for work that only some ranks do.
-    Ignore,
-}
+use crate::model::metric::{SectionKind, Variant, variant_label};
 
-impl SectionKind {
-    pub fn is_work(self) -> bool {
-        matches!(self, Self::Cpu | Self::Gpu)
-    }
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StragglerReport {
     pub flagged: Vec<usize>,
@@ -34,12 +17,12 @@ pub struct StragglerReport {
     pub history: Vec<Moment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<PathBuf>,
-    /// How many of the best and of the worst ranks are printed.
-    #[serde(skip)]
-    pub shown: usize,
+    /// How many of the best and of the worst ranks are printed, where the test says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub print_ranks: Option<usize>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RankScores {
     pub rank: usize,
@@ -56,7 +39,7 @@ pub struct RankScores {
     pub evidence: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SectionScores {
     pub kind: SectionKind,
@@ -83,17 +66,19 @@ impl RankScores {
 
     /// "rank 3 on a, device 0".
     pub fn label(&self) -> String {
-        let host = self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
-        format!(
-            "rank {}{host}{}",
-            self.rank,
-            self.device.map(|device| format!(", device {device}")).unwrap_or_default()
-        )
+        let mut label = format!("rank {}", self.rank);
+        if let Some(host) = &self.host {
+            label += &format!(" on {host}");
+        }
+        if let Some(device) = self.device {
+            label += &format!(", device {device}");
+        }
+        label
     }
 }
 
 /// Every rank's overall scores in one window.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Moment {
     pub relative: Vec<Option<f32>>,
@@ -101,12 +86,12 @@ pub struct Moment {
 }
 
 /// One host, or two for the link between them.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Suspect {
     pub hosts: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SweepReport {
     pub hosts: Vec<String>,
@@ -118,10 +103,8 @@ pub struct SweepReport {
     pub undecided: Vec<String>,
 }
 
-pub type Variant = IndexMap<String, String>;
-
 /// The samples of one variant, size and placement.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Group {
     pub variant: Variant,
@@ -158,20 +141,17 @@ impl Group {
 
     /// "algorithm=Ring, 8 B, in_place".
     pub fn label(&self) -> String {
-        let variant = Some(variant_label(&self.variant)).filter(|label| !label.is_empty());
-        [variant, Some(format!("{} B", self.size_bytes)), self.placement.clone()]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(", ")
+        let mut parts = Vec::new();
+        if !self.variant.is_empty() {
+            parts.push(variant_label(&self.variant));
+        }
+        parts.push(format!("{} B", self.size_bytes));
+        parts.extend(self.placement.clone());
+        parts.join(", ")
     }
 }
 
-pub fn variant_label(variant: &Variant) -> String {
-    variant.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BenchmarkReport {
     /// The directory with the logs, `raw.csv`, `summary.csv` and `manifest.json`.
@@ -183,7 +163,7 @@ pub struct BenchmarkReport {
 }
 
 /// What the second of two variants costs beyond the first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Overhead {
     pub size_bytes: u64,

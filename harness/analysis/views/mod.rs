@@ -1,0 +1,4 @@
+//! A case's measurements as text and as charts, so that reporters need know no kind of test.
+
+pub mod charts;
+pub mod text;

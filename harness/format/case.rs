@@ -1,0 +1,82 @@
+//! One case.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::measurements::{BenchmarkReport, Group, StragglerReport, Suspect, SweepReport};
+use super::process::ProcessRecord;
+use crate::model::finding::Finding;
+use crate::model::metric::MetricSummary;
+use crate::model::ranks::GroupStatus;
+use crate::model::verdict::Outcome;
+
+/// An attempt that was followed by another.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierAttempt {
+    pub outcome: Outcome,
+    pub reason: String,
+    pub processes: Vec<ProcessRecord>,
+}
+
+/// One case of a plan or a run. A plan has no outcome.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CaseResult {
+    pub id: String,
+    pub marks: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    pub reason: String,
+    pub excluded: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
+    /// How often it ran under `--repeat` or `--until-failure`. The rest is about the last time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repetitions: Option<usize>,
+    pub processes: Vec<ProcessRecord>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_attempts: Vec<EarlierAttempt>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<MetricSummary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// How each rank ended, and the counters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<GroupStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub straggler: Option<StragglerReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspects: Option<Vec<Suspect>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<SweepReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Group>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark: Option<BenchmarkReport>,
+    /// What deserves a look although it does not change the outcome.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// A flag such as `--must-run` makes this outcome fail the run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fails_run: bool,
+}
+
+impl CaseResult {
+    /// Files the processes so far as an attempt that another will follow.
+    pub fn set_aside(&mut self, outcome: Outcome, reason: String) {
+        (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
+        self.metrics.clear();
+        self.findings.clear();
+        self.earlier_attempts.push(EarlierAttempt { outcome, reason, processes: std::mem::take(&mut self.processes) });
+    }
+
+    pub fn is_bad(&self) -> bool {
+        self.fails_run || self.outcome().is_bad()
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.outcome.unwrap_or(Outcome::NotRun)
+    }
+}

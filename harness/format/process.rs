@@ -1,0 +1,61 @@
+//! One process of a case.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::devices::DeviceRecord;
+use crate::model::{Role, join_words};
+
+/// A process as it is planned or was run.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ProcessRecord {
+    /// What it does in its case.
+    pub role: Role,
+    /// Its number among the ranks, or among the clients of a `multinode` case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<usize>,
+    /// The host's name.
+    pub host: String,
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// The variables that fabrun set, with secrets masked.
+    pub env: IndexMap<String, String>,
+    /// The device that it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<DeviceRecord>,
+    /// Its exit status; 124 at fabrun's time limit and 128 + n after signal n.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The signal that ended it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    /// How it ended, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
+    /// The file that holds all of its output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<PathBuf>,
+    /// The head and tail of its output.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
+    /// Its state and stacks when it timed out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hang: Option<String>,
+}
+
+impl ProcessRecord {
+    /// `server`, `client 2`, `rank 0`.
+    pub fn label(&self) -> String {
+        self.role.label(self.rank)
+    }
+
+    /// The variables and the command, quoted for a shell.
+    pub fn command_line(&self) -> String {
+        let env = self.env.iter().map(|(name, value)| format!("{name}={} ", shell_words::quote(value)));
+        env.collect::<String>() + &join_words(&self.argv)
+    }
+}

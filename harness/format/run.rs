@@ -1,0 +1,168 @@
+//! A whole plan or run.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::case::CaseResult;
+use super::host::HostRecord;
+use crate::model::masked_word;
+use crate::model::verdict::Outcome;
+
+/// The `version` of the JSON report.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What wrote a report.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RunHeader {
+    /// fabrun's version.
+    pub fabrun: String,
+    /// The arguments after the program's name, with secrets masked.
+    pub argv: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+}
+
+impl RunHeader {
+    pub fn of_this_process(provider: Option<String>) -> Self {
+        let argv = std::env::args_os().skip(1).map(|word| masked_word(&word.to_string_lossy())).collect();
+        Self { fabrun: env!("CARGO_PKG_VERSION").to_owned(), argv, provider }
+    }
+}
+
+/// An operation is a connection to a host, or a case's use of one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RetryCounts {
+    pub operations: u64,
+    /// Operations that needed a retry after a transport fault.
+    pub retried: u64,
+    pub attempts: u64,
+}
+
+impl RetryCounts {
+    /// Counts the attempt that follows this many faults of one operation.
+    pub fn count_attempt(&mut self, faults: u32) {
+        self.operations += u64::from(faults == 0);
+        self.retried += u64::from(faults == 1);
+        self.attempts += 1;
+    }
+
+    pub fn plus(self, other: &Self) -> Self {
+        Self {
+            operations: self.operations + other.operations,
+            retried: self.retried + other.retried,
+            attempts: self.attempts + other.attempts,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct RetryStatistics {
+    pub total: RetryCounts,
+    pub hosts: IndexMap<String, RetryCounts>,
+}
+
+impl std::fmt::Display for RetryStatistics {
+    /// Of many hosts, only those with retries are shown.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let words = |it: &RetryCounts| {
+            format!("{} operations, {} retried, {} attempts", it.operations, it.retried, it.attempts)
+        };
+        write!(formatter, "transport: {}", words(&self.total))?;
+        let mut shown = self.hosts.iter().filter(|(_, counts)| self.hosts.len() <= 4 || counts.retried > 0);
+        shown.try_for_each(|(host, counts)| write!(formatter, "\n  {host}: {}", words(counts)))
+    }
+}
+
+/// What a report's cases are a part of, so that a merge can prove that it has all of them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct PlanRecord {
+    /// The same for all shards that have the same files, selection and split.
+    pub fingerprint: String,
+    /// From 0.
+    pub shard_index: usize,
+    pub shard_count: usize,
+    /// This shard's cases.
+    pub ids: Vec<String>,
+}
+
+/// The ids whose outcomes have changed since an earlier run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    pub new_failures: Vec<String>,
+    pub new_passes: Vec<String>,
+    /// They used to pass.
+    pub new_skips: Vec<String>,
+}
+
+impl Comparison {
+    pub fn lists(&self) -> [(&'static str, &[String]); 3] {
+        [
+            ("new failure", &self.new_failures),
+            ("new pass", &self.new_passes),
+            ("used to pass, now skipped", &self.new_skips),
+        ]
+    }
+}
+
+/// A whole plan or run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct RunReport {
+    pub version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunHeader>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub started: Option<chrono::DateTime<chrono::Utc>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_s: Option<f64>,
+    /// What fails the run apart from its cases, such as an unusable host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+    /// Absent from a local run in which nothing was retried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<RetryStatistics>,
+    /// Absent under nextest, where each process knows one case only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+    /// Absent from a plan.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostRecord>,
+    pub cases: Vec<CaseResult>,
+}
+
+impl RunReport {
+    pub fn counts(&self) -> BTreeMap<Outcome, usize> {
+        let mut counts = BTreeMap::new();
+        for case in &self.cases {
+            *counts.entry(case.outcome()).or_default() += 1;
+        }
+        counts
+    }
+
+    /// The run as a whole, in a word or two.
+    pub fn headline(&self) -> &'static str {
+        if self.cases.iter().any(CaseResult::is_bad) || !self.errors.is_empty() {
+            "failed"
+        } else if self.cases.iter().any(|case| case.outcome() == Outcome::NotRun) {
+            "incomplete"
+        } else if self.cases.iter().any(|case| case.outcome().is_ok()) {
+            "passed"
+        } else {
+            "nothing passed"
+        }
+    }
+
+    /// "3 passed, 0 failed, 2 skipped".
+    pub fn totals(&self) -> String {
+        let mut counts = self.counts();
+        counts.entry(Outcome::Passed).or_default();
+        counts.entry(Outcome::Failed).or_default();
+        counts.iter().map(|(outcome, count)| format!("{count} {}", outcome.name())).collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,107 @@
+//! What a host is and has, for `doctor` and for a run's record of its hosts.
+
+use std::collections::BTreeSet;
+
+use super::error::{ConnectError, HostError};
+use super::handle::Host;
+use crate::format::host::{HostRecord, HostVerdict};
+use crate::model::Memory;
+use crate::model::devices::Inventory;
+use crate::model::exit::Exit;
+
+/// What `fi_info` says.
+pub enum Libfabric {
+    Unknown,
+    Broken { path: String, said: String },
+    Installed { path: String, version: String, providers: BTreeSet<String> },
+}
+
+pub fn libfabric(host: &Host) -> Result<Libfabric, HostError> {
+    let Some(path) = host.find(&host.program(["fi_info"]))? else { return Ok(Libfabric::Unknown) };
+    let versions = host.ask(&host.program(["fi_info", "--version"]))?;
+    if versions.exit != Exit::SUCCESS {
+        return Ok(Libfabric::Broken { path, said: versions.summary() });
+    }
+    let values = |text: String, key: &str| -> BTreeSet<String> {
+        text.lines().filter_map(|line| Some(line.strip_prefix(key)?.trim().to_owned())).collect()
+    };
+    let version = values(versions.text(), "libfabric:").pop_first().unwrap_or_default();
+    let providers = values(host.ask(&host.program(["fi_info"]))?.text(), "provider:");
+    Ok(Libfabric::Installed { path, version, providers })
+}
+
+/// Each visible device in words: "cuda 0 (GPU-1a2b), NIC efa0: H200".
+pub fn describe_devices(host: &Host, kind: Memory, inventory: &Inventory, provider: &str) -> Vec<String> {
+    let describe = |index| {
+        let record = inventory.record(kind, index, provider, &host.spec.nics);
+        format!("{record}: {}", inventory.device(index).name)
+    };
+    (0..inventory.visible.len()).map(describe).collect()
+}
+
+/// A host's facts, with a verdict on its connection alone.
+///
+/// Asking for devices or for libfabric can take seconds, so the record has only the devices that the
+/// run has asked for, and libfabric only if `uses_libfabric`.
+pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
+    let mut record = HostRecord { name: host.name().to_owned(), ..HostRecord::default() };
+    let connection = host.connection();
+    match (connection.failure, connection.outage) {
+        (Some(failure), _) if matches!(failure.error, ConnectError::Exhausted(_)) => {
+            record.judge(HostVerdict::Untested, Some(failure.error.to_string()));
+        }
+        (Some(failure), _) => record.judge(HostVerdict::Unreachable, Some(failure.error.to_string())),
+        (None, Some(outage)) => record.judge(HostVerdict::Suspect, Some(format!("it was away for a while: {outage}"))),
+        (None, None) => {}
+    }
+    let Some(link) = connection.link else {
+        record.not_checked.push("everything: it was never reached".to_owned());
+        return record;
+    };
+    let system = &link.hello.system;
+    record.facts.extend([
+        ("hostname".to_owned(), system.hostname.clone().into()),
+        ("address".to_owned(), host.spec.address.clone().into()),
+        ("transport".to_owned(), link.via.into()),
+        ("kernel".to_owned(), system.kernel.clone().into()),
+        ("architecture".to_owned(), system.architecture.clone().into()),
+        ("cores".to_owned(), link.hello.cores.into()),
+        ("memory_bytes".to_owned(), system.memory_bytes.into()),
+    ]);
+    if let Some(os) = &system.os {
+        record.facts.insert("os".to_owned(), os.clone().into());
+    }
+    if uses_libfabric {
+        add_libfabric(&mut record, libfabric(host));
+    } else {
+        record.not_checked.push("libfabric: the run did not ask for it".to_owned());
+    }
+    for kind in Memory::DEVICES {
+        let name = kind.name();
+        match host.known_inventory(kind) {
+            Some(Ok(inventory)) => {
+                record.facts.insert(name.to_owned(), inventory.visible.len().into());
+                if !inventory.visible.is_empty() {
+                    let devices = describe_devices(host, kind, &inventory, provider);
+                    record.facts.insert(format!("{name}_devices"), devices.into());
+                }
+            }
+            Some(Err(error)) => record.judge(HostVerdict::Suspect, Some(error.to_string())),
+            None => record.not_checked.push(format!("{name} devices: the run did not ask for them")),
+        }
+    }
+    record
+}
+
+fn add_libfabric(record: &mut HostRecord, libfabric: Result<Libfabric, HostError>) {
+    match libfabric {
+        Ok(Libfabric::Installed { path, version, providers }) => record.facts.extend([
+            ("libfabric".to_owned(), version.into()),
+            ("fi_info".to_owned(), path.into()),
+            ("providers".to_owned(), providers.into_iter().collect()),
+        ]),
+        Ok(Libfabric::Unknown) => record.not_checked.push("libfabric: fi_info is not installed".to_owned()),
+        Ok(Libfabric::Broken { path, said }) => record.not_checked.push(format!("libfabric: {path}: {said}")),
+        Err(error) => record.not_checked.push(format!("libfabric: {error}")),
+    }
+}
