@@ -38,6 +38,7 @@ mod format;
 mod host;
 mod input;
 mod interrupt;
+mod kinds;
 mod log;
 mod model;
 mod plan;
@@ -49,7 +50,11 @@ mod suite;
 mod sys;
 mod yaml;
 
-pub use api::{Cluster, GroupError, Harness, Hooks, Shutdown, Stop, Test, WorkerGroup, main};
+pub use api::cluster::Cluster;
+pub use api::error::{GroupError, Stop};
+pub use api::group::{Hooks, Shutdown, WorkerGroup};
+pub use api::harness::{Harness, main};
+pub use api::test::Test;
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use format::process::ProcessRecord;

@@ -55,18 +55,12 @@ pub fn reap_any() -> Result<Option<(Pid, Exit)>, Errno> {
     Ok((pid != 0).then_some((Pid::from_raw(pid), exit)))
 }
 
-/// Makes room for this many open files, as far as the hard limit allows.
-pub fn allow_open_files(count: usize) {
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
-        && soft < count as u64
-    {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(count as u64), hard);
-    }
-}
-
-/// Makes room for this many files beside those that are open and a reserve.
-pub fn allow_more_open_files(count: usize) {
-    allow_open_files(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) + count * 2 + 512);
+/// Makes room for this many open files, as far as the hard limit allows. Returns the limit.
+pub fn allow_open_files(count: usize) -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return count };
+    let wanted = hard.min(count as u64);
+    let is_raised = soft < wanted && setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok();
+    usize::try_from(if is_raised { wanted } else { soft }).unwrap_or(usize::MAX)
 }
 
 /// Locks a mutex. A panic in another thread is reported there and is no reason to fail here too.

@@ -1,14 +1,16 @@
 //! Limits and baselines. Both judge medians, and never the best of several tries.
 
+use std::cmp::Ordering;
+
 use schemars::{JsonSchema, json_schema};
 use serde::Deserialize;
 
-use super::groups::is_of;
+use super::groups::{Distribution, is_of};
 use super::stats::{self, Confidence, Noise};
 use crate::format::measurements::Group;
 use crate::model::metric::Variant;
 use crate::model::verdict::Outcome;
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Cause, Verdict};
 use crate::yaml::{Bytes, inline_schema};
 
 pub const DEFAULT_TOLERANCE_PERCENT: f64 = 5.0;
@@ -85,35 +87,47 @@ impl Limit {
             && is_of(group, &self.variant)
     }
 
-    pub fn judge(&self, groups: &[Group]) -> Vec<Verdict> {
-        let matched: Vec<&Group> = groups.iter().filter(|group| self.matches(group)).collect();
-        let mut verdicts = Vec::new();
-        for (limit, sign, word) in [(&self.at_most, 1.0, "over"), (&self.at_least, -1.0, "under")] {
-            let Some(Quantity { is_time, number, unit, scale }) = limit.clone() else { continue };
-            verdicts.extend(
-                matched.is_empty().then(|| Verdict::fail(format!("the limit of {number} {unit} matches no group"))),
-            );
-            for group in &matched {
-                let values = if is_time { &group.times_us } else { &group.bandwidths_gbs };
-                if values.is_empty() {
-                    verdicts.push(Verdict::fail(format!("{}: no bandwidth was reported", group.label())));
-                    continue;
-                }
-                let (median, is_beyond) = (stats::median(values), |value: f64| (value / scale - number) * sign > 0.0);
-                let finding =
-                    format!("{}: {:.3} {unit} is {word} the limit of {number} {unit}", group.label(), median / scale);
-                verdicts.extend(
-                    is_beyond(median)
-                        .then(|| beyond_noise(stats::median_bounds(values).into_iter().all(is_beyond), finding)),
-                );
+    pub fn judge(&self, measured: &[&Distribution]) -> Vec<Verdict> {
+        let matched: Vec<&&Distribution> = measured.iter().filter(|it| self.matches(&it.figures)).collect();
+        let mut objections = Vec::new();
+        for (limit, wrong_side) in [(&self.at_most, Ordering::Greater), (&self.at_least, Ordering::Less)] {
+            let Some(limit) = limit else { continue };
+            if matched.is_empty() {
+                let reason = format!("the limit of {} {} matches no group", limit.number, limit.unit);
+                objections.push(Verdict::fail(Cause::Limit, reason));
             }
+            objections.extend(matched.iter().filter_map(|it| limit.judge(it, wrong_side)));
         }
-        verdicts
+        objections
     }
 }
 
-pub fn beyond_noise(is_beyond: bool, finding: String) -> Verdict {
-    if is_beyond { Verdict::fail(finding) } else { Verdict::inconclusive(format!("{finding}, but within the noise")) }
+impl Quantity {
+    /// An objection, if the median is on the wrong side of this.
+    fn judge(&self, measured: &Distribution, wrong_side: Ordering) -> Option<Verdict> {
+        let Self { is_time, number, unit, scale } = self;
+        let label = measured.figures.label();
+        let values = if *is_time { &measured.times_us } else { &measured.bandwidths_gbs };
+        if values.is_empty() {
+            return Some(Verdict::fail(Cause::BadMeasurement, format!("{label}: no bandwidth was reported")));
+        }
+        let is_beyond = |value: f64| (value / scale).partial_cmp(number) == Some(wrong_side);
+        let median = stats::median(values);
+        if !is_beyond(median) {
+            return None;
+        }
+        let side = if wrong_side == Ordering::Greater { "over" } else { "under" };
+        let finding = format!("{label}: {:.3} {unit} is {side} the limit of {number} {unit}", median / scale);
+        Some(beyond_noise(stats::median_bounds(values).into_iter().all(is_beyond), Cause::Limit, finding))
+    }
+}
+
+pub fn beyond_noise(is_beyond: bool, cause: Cause, finding: String) -> Verdict {
+    if is_beyond {
+        Verdict::fail(cause, finding)
+    } else {
+        Verdict::inconclusive(Cause::Noise, format!("{finding}, but within the noise"))
+    }
 }
 
 /// A group's logarithmic time and its noise. Launches differ more than the samples within one
@@ -140,54 +154,62 @@ pub fn slowdown_interval(before: &Group, after: &Group, confidence: Confidence) 
 pub fn against_baseline(groups: &[Group], baseline: &[Group], tolerance_percent: f64) -> Vec<Verdict> {
     let judge = |group: &Group| {
         let Some(before) = baseline.iter().find(|before| before.is_like(group)) else {
-            return Some(Verdict::inconclusive(format!("{}: the baseline lacks it", group.label())));
+            return Some(Verdict::inconclusive(
+                Cause::NotComparable,
+                format!("{}: the baseline lacks it", group.label()),
+            ));
         };
         let (now, then) = (group.median_time_us, before.median_time_us);
         let percent = (now / then - 1.0) * 100.0;
         let is_clear = slowdown_interval(before, group, Confidence::Percent99).is_some_and(|[low, _]| low > 0.0);
         let finding =
             || format!("{}: {now:.3} us is {percent:.1}% slower than the baseline's {then:.3} us", group.label());
-        (percent > tolerance_percent).then(|| beyond_noise(is_clear, finding()))
+        (percent > tolerance_percent).then(|| beyond_noise(is_clear, Cause::Regression, finding()))
     };
     let vanished = baseline.iter().filter(|before| !groups.iter().any(|group| group.is_like(before)));
-    let vanished =
-        vanished.map(|before| Verdict::inconclusive(format!("{}: in the baseline, but not measured", before.label())));
+    let vanished = vanished.map(|before| {
+        Verdict::inconclusive(Cause::NotComparable, format!("{}: in the baseline, but not measured", before.label()))
+    });
     groups.iter().filter_map(judge).chain(vanished).collect()
 }
 
 /// The first few of the gravest findings, if there are any.
 pub fn gravest(verdicts: &[Verdict]) -> Option<Verdict> {
     const SHOWN: usize = 3;
-    [Outcome::Failed, Outcome::Inconclusive].into_iter().find_map(|outcome| {
-        let reasons: Vec<&str> =
-            verdicts.iter().filter(|it| it.outcome == outcome).map(|it| it.reason.as_str()).collect();
-        let more =
-            reasons.len().checked_sub(SHOWN + 1).map(|more| format!("; and {} more", more + 1)).unwrap_or_default();
-        (!reasons.is_empty()).then(|| Verdict::new(outcome, reasons[..reasons.len().min(SHOWN)].join("; ") + &more))
-    })
+    let gravest = verdicts.iter().find(|verdict| verdict.outcome == Outcome::Failed).or(verdicts.first())?;
+    let reasons: Vec<&str> =
+        verdicts.iter().filter(|it| it.outcome == gravest.outcome).map(|it| it.reason.as_str()).collect();
+    let mut reason = reasons[..reasons.len().min(SHOWN)].join("; ");
+    if reasons.len() > SHOWN {
+        reason += &format!("; and {} more", reasons.len() - SHOWN);
+    }
+    Some(Verdict { reason, ..*gravest })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
     use crate::analysis::groups::{Table, summarize};
-    use crate::analysis::parse::Row;
     use crate::analysis::stats::jitter;
+    use crate::model::metric::{Labels, Metric, Sample};
 
     fn study(random: &mut fastrand::Rng, slowdown_at_first_size: f64) -> Vec<Group> {
         let mut launch = |_| {
-            let mut rows = Vec::new();
-            for size_bytes in 0..15 {
-                let pace = jitter(random, 0.01) * if size_bytes == 0 { slowdown_at_first_size } else { 1.0 };
-                rows.extend((0..20).map(|_| Row {
-                    size_bytes,
-                    time_us: pace * jitter(random, 0.05),
-                    ..Row::default()
-                }));
+            let mut samples = Vec::new();
+            for size in 0..15 {
+                let pace = jitter(random, 0.01) * if size == 0 { slowdown_at_first_size } else { 1.0 };
+                let labels = Arc::new(Labels { size_bytes: Some(size), ..Labels::default() });
+                let sample = Sample { metric: Arc::new(Metric::TIME), labels, source: Arc::default(), value: 0.0 };
+                samples.extend((0..20).map(|_| Sample { value: pace * jitter(random, 0.05), ..sample.clone() }));
             }
-            Table { variant: Variant::new(), rows }
+            samples
         };
-        summarize(&(0..5).map(&mut launch).collect::<Vec<_>>())
+        let launches: Vec<Vec<Sample>> = (0..5).map(&mut launch).collect();
+        let variant = &Variant::new();
+        let tables: Vec<Table> = launches.iter().map(|samples| Table { variant, samples }).collect();
+        summarize(&tables).into_iter().map(|it| it.figures).collect()
     }
 
     /// The figures of docs/benchmarks.md. `--nocapture` prints them.

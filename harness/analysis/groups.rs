@@ -1,58 +1,83 @@
-//! From rows to the figures of each variant, size and placement.
+//! From samples of time and bandwidth to the figures of each variant, size and placement.
 
-use indexmap::IndexMap;
+use indexmap::map::Slice;
+use indexmap::{IndexMap, IndexSet};
 
-use super::parse::Row;
 use super::stats;
 use crate::format::measurements::Group;
-use crate::model::metric::Variant;
+use crate::model::metric::{Labels, Metric, Sample, Variant};
 
-/// The rows of one launch of a variant.
-#[derive(Debug, Clone)]
-pub struct Table {
-    pub variant: Variant,
-    pub rows: Vec<Row>,
+/// The samples of one launch of a variant.
+#[derive(Debug, Clone, Copy)]
+pub struct Table<'a> {
+    pub variant: &'a Variant,
+    pub samples: &'a [Sample],
 }
 
-/// Variant, size and placement.
-type Key<'a> = (Vec<(&'a String, &'a String)>, u64, Option<&'a str>);
+/// A group's figures, and the sorted samples behind them.
+pub struct Distribution {
+    pub figures: Group,
+    pub times_us: Vec<f64>,
+    pub bandwidths_gbs: Vec<f64>,
+}
 
-pub fn summarize(tables: &[Table]) -> Vec<Group> {
-    // A label joins the variant only where it tells that variant's rows apart.
-    let mut labels = IndexMap::<Vec<_>, IndexMap<&String, bool>>::new();
-    let mut first_rows = IndexMap::new();
-    for (table, row) in tables.iter().flat_map(|table| table.rows.iter().map(move |row| (table, row))) {
-        let variant: Vec<_> = table.variant.iter().collect();
-        let first: &Row = first_rows.entry(variant.clone()).or_insert(row);
-        let known = labels.entry(variant).or_default();
-        for name in row.labels.keys().chain(first.labels.keys()) {
-            *known.entry(name).or_default() |= row.labels.get(name) != first.labels.get(name);
+#[derive(PartialEq, Eq, Hash)]
+struct Key<'a> {
+    variant: Vec<(&'a String, &'a String)>,
+    size_bytes: u64,
+    placement: Option<&'a String>,
+}
+
+pub fn summarize(tables: &[Table]) -> Vec<Distribution> {
+    let telling = telling_labels(tables);
+    let mut groups = IndexMap::<Key, Vec<(usize, &Sample)>>::new();
+    for (launch, table) in tables.iter().enumerate() {
+        let is_telling = |name: &String| telling.contains(&(table.variant.as_slice(), name));
+        for sample in table.samples {
+            let Labels { size_bytes, named } = &*sample.labels;
+            let key = Key {
+                variant: table.variant.iter().chain(named.iter().filter(|(name, _)| is_telling(name))).collect(),
+                size_bytes: size_bytes.unwrap_or(0),
+                placement: named.get(Labels::PLACEMENT),
+            };
+            groups.entry(key).or_default().push((launch, sample));
         }
     }
-    let mut groups = IndexMap::<Key, Vec<(usize, &Row)>>::new();
-    for (launch, table) in tables.iter().enumerate().filter(|(_, table)| !table.rows.is_empty()) {
-        let variant: Vec<_> = table.variant.iter().collect();
-        for row in &table.rows {
-            let telling = row.labels.iter().filter(|(name, _)| labels[&variant][name]);
-            let key: Vec<_> = variant.iter().copied().chain(telling).collect();
-            groups.entry((key, row.size_bytes, row.placement)).or_default().push((launch, row));
+    groups.iter().map(|(key, samples)| distribution(key, samples)).collect()
+}
+
+/// A label joins a variant only where it tells that variant's samples apart.
+fn telling_labels<'a>(tables: &[Table<'a>]) -> IndexSet<(&'a Slice<String, String>, &'a String)> {
+    let mut first_labels = IndexMap::new();
+    let mut telling = IndexSet::new();
+    for table in tables {
+        let variant = table.variant.as_slice();
+        for own in table.samples.iter().map(|sample| &sample.labels.named) {
+            let first = *first_labels.entry(variant).or_insert(own);
+            for name in own.keys().chain(first.keys()) {
+                if name != Labels::PLACEMENT && own.get(name) != first.get(name) {
+                    telling.insert((variant, name));
+                }
+            }
         }
     }
-    let group = |((variant, size_bytes, placement), rows): (Key, Vec<_>)| Group {
-        variant: variant.into_iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
-        size_bytes,
-        placement: placement.map(str::to_owned),
-        ..figures(&rows)
+    telling
+}
+
+/// Each sample comes with the number of its launch. Every row has a time, so there is at least one.
+fn distribution(key: &Key, samples: &[(usize, &Sample)]) -> Distribution {
+    let values = |samples: &[(usize, &Sample)], metric| {
+        stats::sorted(samples.iter().filter(|(_, sample)| sample.is_of(metric)).map(|(_, sample)| sample.value))
     };
-    groups.into_iter().map(group).collect()
-}
-
-fn figures(rows: &[(usize, &Row)]) -> Group {
-    let times = |rows: &[(usize, &Row)]| stats::sorted(rows.iter().map(|(_, row)| row.time_us));
-    let (times_us, bandwidths_gbs) = (times(rows), stats::sorted(rows.iter().filter_map(|(_, row)| row.bandwidth_gbs)));
+    let times_us = values(samples, &Metric::TIME);
+    let bandwidths_gbs = values(samples, &Metric::BANDWIDTH);
     let median = stats::median(&times_us);
-    Group {
-        samples: rows.len(),
+    let launches = samples.chunk_by(|(a, _), (b, _)| a == b);
+    let figures = Group {
+        variant: key.variant.iter().map(|&(name, value)| (name.clone(), value.clone())).collect(),
+        size_bytes: key.size_bytes,
+        placement: key.placement.cloned(),
+        samples: times_us.len(),
         median_time_us: median,
         cv_percent: stats::cv_percent(&times_us),
         p95_time_us: Some(stats::quantile(&times_us, 0.95)),
@@ -61,11 +86,10 @@ fn figures(rows: &[(usize, &Row)]) -> Group {
         trimmed_mean_time_us: Some(stats::trimmed_mean(&times_us)),
         median_busbw_gbs: (!bandwidths_gbs.is_empty()).then(|| stats::median(&bandwidths_gbs)),
         outliers: Some(times_us.iter().filter(|&&time| time > 2.0 * median).count()),
-        launch_medians_us: rows.chunk_by(|a, b| a.0 == b.0).map(|launch| stats::median(&times(launch))).collect(),
-        times_us,
-        bandwidths_gbs,
+        launch_medians_us: launches.map(|launch| stats::median(&values(launch, &Metric::TIME))).collect(),
         ..Group::default()
-    }
+    };
+    Distribution { figures, times_us, bandwidths_gbs }
 }
 
 /// Whether a group is of this variant. An earlier run's files may spell it in another case.
@@ -90,8 +114,12 @@ pub fn attach_repeat(originals: &mut [Group], repeats: &[Group]) {
     }
 }
 
-/// The median time at the largest size, which is what a sweep compares.
-pub fn time_at_largest(rows: &[Row]) -> Option<(u64, f64)> {
-    let size = rows.iter().map(|row| row.size_bytes).max()?;
-    Some((size, stats::median(&stats::sorted(rows.iter().filter(|row| row.size_bytes == size).map(|row| row.time_us)))))
+/// The largest size and its samples, which is what a sweep compares.
+pub fn at_largest_size(samples: &[Sample]) -> Option<(u64, Vec<Sample>)> {
+    let size = samples.iter().filter_map(|sample| sample.labels.size_bytes).max()?;
+    Some((size, samples.iter().filter(|sample| sample.labels.size_bytes == Some(size)).cloned().collect()))
+}
+
+pub fn median_time_us(samples: &[Sample]) -> f64 {
+    stats::median(&stats::sorted(samples.iter().filter(|it| it.is_of(&Metric::TIME)).map(|it| it.value)))
 }

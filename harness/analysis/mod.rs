@@ -2,6 +2,7 @@
 
 pub mod gates;
 pub mod groups;
+pub mod metrics;
 pub mod overhead;
 pub mod parse;
 mod stats;

@@ -24,12 +24,17 @@ pub fn rounds(hosts: usize) -> Vec<Vec<Hosts>> {
     (0..circle).map(round).collect()
 }
 
+/// One round, of every host by itself.
+pub fn each_alone(hosts: usize) -> Vec<Vec<Hosts>> {
+    vec![(0..hosts).map(|host| vec![host]).collect()]
+}
+
 fn pair(a: usize, b: usize) -> Hosts {
     vec![a.min(b), a.max(b)]
 }
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub struct Attribution {
     /// The latest time of each set.
     pub times: BTreeMap<Hosts, f64>,
     pub culprits: BTreeSet<Hosts>,
@@ -37,18 +42,28 @@ pub struct Findings {
     pub undecided: Vec<(Hosts, &'static str)>,
     /// A set that is much faster than most. Either it is lucky or most hosts are slow.
     pub outrunner: Option<Hosts>,
+    /// What the culprits were held to.
+    pub good_time: f64,
+}
+
+impl Attribution {
+    /// The median time of the sets that have all of these hosts.
+    pub fn typical_time_of(&self, hosts: &Hosts) -> f64 {
+        let own = self.times.iter().filter(|(set, _)| hosts.iter().all(|host| set.contains(host)));
+        stats::median(&stats::sorted(own.map(|(_, &time)| time)))
+    }
 }
 
 struct Sweep<'a, E> {
     measure: Measure<'a, E>,
-    found: Findings,
+    found: Attribution,
     remeasured: BTreeSet<Hosts>,
     slow_from: f64,
 }
 
 /// A set is slow when the reference's time over its own is under `threshold`.
-pub fn sweep<E>(rounds: &[Vec<Hosts>], threshold: f64, measure: Measure<E>) -> Result<Findings, E> {
-    let mut sweep = Sweep { measure, found: Findings::default(), remeasured: BTreeSet::new(), slow_from: 0.0 };
+pub fn sweep<E>(rounds: &[Vec<Hosts>], threshold: f64, measure: Measure<E>) -> Result<Attribution, E> {
+    let mut sweep = Sweep { measure, found: Attribution::default(), remeasured: BTreeSet::new(), slow_from: 0.0 };
     for round in rounds {
         let times = (sweep.measure)(round)?;
         sweep.found.times.extend(round.iter().cloned().zip(times));
@@ -81,7 +96,8 @@ pub fn sweep<E>(rounds: &[Vec<Hosts>], threshold: f64, measure: Measure<E>) -> R
     good.sort_by_key(blame);
 
     let alone = sweep.alone(reference)?;
-    sweep.slow_from = if alone.is_finite() { alone } else { time } / threshold;
+    sweep.found.good_time = if alone.is_finite() { alone } else { time };
+    sweep.slow_from = sweep.found.good_time / threshold;
     for hosts in suspects {
         let is_explained = hosts.iter().any(|&host| sweep.found.culprits.contains(&vec![host]));
         if !is_explained && sweep.is_slow(hosts)? {

@@ -1,25 +1,28 @@
 //! A group of ranks under the control of a test written in Rust.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::hooks::{GroupError, Hooks};
-use super::{Cluster, Stop, Test};
-use crate::execute::crew::{Crew, Watching};
-use crate::execute::ranks::Group;
-use crate::execute::stage::Stage;
-use crate::execute::{Halt, Turn, file_name};
+use super::error::{GroupError, Stop};
+use super::session::Session;
+use super::test::Test;
+use crate::execute::abort::Abort;
+use crate::execute::attempt::Attempt;
+use crate::execute::process::{Process, Watch};
+use crate::execute::process_set::{Countdown, ProcessSet};
+use crate::execute::reservation::Reservation;
 use crate::format::process::ProcessRecord;
+use crate::kinds::ranks::group::RankGroup;
+use crate::kinds::workload::{Layout, Workload};
 use crate::model::judge::Ending;
 use crate::model::ranks::{GroupStatus, RankState, StartError};
 use crate::plan::launch::Launch;
 use crate::suite::spec::Kind;
-use crate::sys::lock;
 
 /// Ranks that a test starts, watches and ends by itself. Dropping it ends them.
 ///
 /// Of its [`Test`]'s keys, those that judge or inject faults do not apply: that is the caller's part.
 pub struct WorkerGroup<'a> {
-    cluster: &'a Cluster,
+    session: &'a Session,
     test: Test,
     hooks: Vec<Box<dyn Hooks + 'a>>,
     running: Option<Running>,
@@ -27,9 +30,9 @@ pub struct WorkerGroup<'a> {
 }
 
 struct Running {
-    group: Group,
-    crew: Crew,
-    stage: Stage,
+    group: RankGroup,
+    processes: ProcessSet,
+    reservation: Reservation,
 }
 
 /// What a shutdown found. Its troubles stand beside the status, so that they cannot hide it.
@@ -45,8 +48,8 @@ pub struct Shutdown {
 }
 
 impl<'a> WorkerGroup<'a> {
-    pub(super) fn new(cluster: &'a Cluster, test: Test) -> Self {
-        Self { cluster, test, hooks: Vec::new(), running: None, has_ended: false }
+    pub(super) fn new(session: &'a Session, test: Test) -> Self {
+        Self { session, test, hooks: Vec::new(), running: None, has_ended: false }
     }
 
     /// Adds hooks, which are called in the order in which they were added.
@@ -56,19 +59,31 @@ impl<'a> WorkerGroup<'a> {
         self
     }
 
-    /// Calls every hook. What a hook does to the group calls none.
-    fn call(&mut self, mut hook: impl FnMut(&mut dyn Hooks, &mut Self) -> Result<(), GroupError>) -> Vec<GroupError> {
-        let mut hooks = std::mem::take(&mut self.hooks);
-        let errors = hooks.iter_mut().filter_map(|hooks| hook(hooks.as_mut(), self).err()).collect();
-        self.hooks = hooks;
+    /// Calls every hook, and returns their errors. What a hook does to the group calls none.
+    fn call_all(
+        &mut self,
+        mut hook: impl FnMut(&mut dyn Hooks, &mut Self) -> Result<(), GroupError>,
+    ) -> Vec<GroupError> {
+        let mut all = std::mem::take(&mut self.hooks);
+        let mut errors = Vec::new();
+        for hooks in &mut all {
+            if let Err(error) = hook(hooks.as_mut(), self) {
+                errors.push(error);
+            }
+        }
+        self.hooks = all;
         errors
     }
 
-    fn check(
+    /// Like `call_all`, with the first error alone.
+    fn call(
         &mut self,
         hook: impl FnMut(&mut dyn Hooks, &mut Self) -> Result<(), GroupError>,
     ) -> Result<(), GroupError> {
-        self.call(hook).into_iter().next().map_or(Ok(()), Err)
+        match self.call_all(hook).into_iter().next() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
     fn running(&mut self) -> Result<&mut Running, GroupError> {
@@ -81,9 +96,11 @@ impl<'a> WorkerGroup<'a> {
             return Err(GroupError::AlreadyStarted);
         }
         let by_hook = |error: GroupError| GroupError::Start(StartError::Failed(format!("a hook: {error}")));
-        self.check(|hooks, _| hooks.before_start()).map_err(by_hook)?;
-        let started =
-            self.bring_up().and_then(|()| self.check(|hooks, group| hooks.after_start(group)).map_err(by_hook));
+        self.call(|hooks, _| hooks.before_start()).map_err(by_hook)?;
+        let mut started = self.bring_up();
+        if started.is_ok() {
+            started = self.call(|hooks, group| hooks.after_start(group)).map_err(by_hook);
+        }
         if started.is_err() {
             self.end(Vec::new());
         }
@@ -91,111 +108,121 @@ impl<'a> WorkerGroup<'a> {
     }
 
     fn bring_up(&mut self) -> Result<(), GroupError> {
-        let (run, case) = (self.cluster.run, self.cluster.case(self.test.clone())?);
-        if case.test.kind != Kind::Ranks {
-            return Err(Stop::Error("a worker group needs a test of the kind `ranks`".to_owned()).into());
-        }
-        let turn = Turn { waiting_since: Instant::now(), ..self.cluster.turn };
-        run.hosts.connect(&run.site.hosts_for(&case, 0)).map_err(Halt::from)?;
-        let mut stage = Stage::lease(run, &case, &run.site.hosts_for(&case, 0), turn)?;
-        let crew = Crew::new(run, &case.id, run.settings.out.join("logs").join(file_name(&case.id)), run.limits(&case));
-        match stage.launches(&case, &crew.logs).and_then(|launches| Group::new(&case, &crew, launches)) {
-            Ok(group) => {
-                let Running { group, crew, .. } = self.running.insert(Running { group, crew, stage });
-                Ok(group.start(crew)?)
+        let job = self.session.job(self.test.clone())?;
+        let (Kind::Ranks, [workload @ Workload { layout: Layout::Ranks(plan), .. }]) =
+            (job.case.test.kind, job.body.workloads())
+        else {
+            return Err(Stop::error("a worker group needs a test of the kind `ranks`").into());
+        };
+        let attempt = Attempt::new(&self.session.run, &job.case.id, self.session.assignment(&job), 1);
+        let context = attempt.context();
+        context.fleet.connect(&attempt.assignment.hosts).map_err(Abort::from)?;
+        let mut reservation = workload.reserve(&attempt, &mut Vec::new())?;
+        let group = match reservation.prepare(&attempt).and_then(|launches| RankGroup::new(plan, context, launches)) {
+            Ok(group) => group,
+            Err(abort) => {
+                for failure in reservation.release() {
+                    context.fail_run(failure);
+                }
+                return Err(abort.into());
             }
-            Err(halt) => {
-                lock(&run.errors).extend(stage.finish());
-                Err(halt.into())
-            }
-        }
+        };
+        let limits = context.settings.time_limits(&job.case);
+        let processes = ProcessSet::new(context, attempt.id, attempt.logs.clone(), limits);
+        let Running { group, processes, .. } = self.running.insert(Running { group, processes, reservation });
+        Ok(group.start(processes)?)
     }
 
     /// Runs a command beside every rank, with its variables and directory, and returns how each copy
     /// ended. It gives up as soon as a rank is dead, since the copies might wait for it for ever.
     pub fn execute(&mut self, argv: &[&str]) -> Result<Vec<ProcessRecord>, GroupError> {
-        self.check(|hooks, _| hooks.before_execute(argv))?;
-        let Running { group, crew, .. } = self.running()?;
-        let (first, argv) = (crew.members.len(), argv.iter().map(|&word| word.to_owned()).collect::<Vec<_>>());
-        let dead = |crew: &Crew| group.ranks_where(crew, RankState::is_failure);
-        let is_done = |crew: &Crew| crew.members[first..].iter().all(|member| member.ending.is_some());
-        let mut run_all = || -> Result<(), Halt> {
-            crew.linger(Duration::ZERO, |_| false)?;
-            for (number, rank) in
-                group.ranks.iter().enumerate().take(if dead(crew).is_empty() { usize::MAX } else { 0 })
-            {
-                let watching = Watching { name: Some(format!("rank {number} command {first}")), ..Watching::default() };
-                crew.start(Launch { argv: argv.clone(), ..rank.launch.clone() }, watching)?;
-            }
-            crew.wait(None, |crew| is_done(crew) || !dead(crew).is_empty()).map(drop)
-        };
-        let ran = run_all();
-        let is_complete = crew.members.len() > first && is_done(crew);
-        crew.stop(&(first..crew.members.len()).collect::<Vec<_>>(), Ending::Stopped).and(ran)?;
-        if !is_complete {
-            return Err(GroupError::RanksDead(dead(crew)));
+        self.call(|hooks, _| hooks.before_execute(argv))?;
+        let Running { group, processes, .. } = self.running()?;
+        let first = processes.all.len();
+        let is_complete = run_beside_ranks(group, processes, argv);
+        processes.stop_from(first, Ending::Stopped)?;
+        if !is_complete? {
+            return Err(GroupError::RanksDead(group.ranks_where(processes, RankState::is_failure)));
         }
-        Ok(crew.members[first..].iter().map(|member| member.record(crew.run)).collect())
+        Ok(processes.all[first..].iter().map(|copy| copy.record(&processes.context.site)).collect())
     }
 
     /// The status as soon as a rank has failed or none is running, and at the latest after `patience`.
     pub fn poll(&mut self, patience: Duration) -> Result<GroupStatus, GroupError> {
-        let Running { group, crew, .. } = self.running()?;
-        let has = |crew: &Crew, wanted: fn(RankState) -> bool| !group.ranks_where(crew, wanted).is_empty();
-        crew.wait(Some(patience), |crew| {
-            has(crew, RankState::is_failure) || !has(crew, |state| state == RankState::Running)
+        let Running { group, processes, .. } = self.running()?;
+        let is_running = |state| state == RankState::Running;
+        processes.wait(Some(patience), |set| {
+            has_any(group, set, RankState::is_failure) || !has_any(group, set, is_running)
         })?;
-        crew.linger(Duration::ZERO, |_| false)?;
-        let status = group.status(crew);
-        self.check(|hooks, _| hooks.after_poll(&status)).map(|()| status)
+        processes.catch_up()?;
+        let status = group.status(processes);
+        self.call(|hooks, _| hooks.after_poll(&status))?;
+        Ok(status)
     }
 
     /// Ends a replica group's ranks and starts them anew with the same world ranks. The others are
     /// untouched. After a failure it may be called again.
     pub fn replace(&mut self, replica_group: usize) -> Result<(), GroupError> {
         self.running()?;
-        self.check(|hooks, group| hooks.before_replace(group, replica_group))?;
-        let Running { group, crew, .. } = self.running()?;
-        group.replace(crew, replica_group)?;
-        self.check(|hooks, group| hooks.after_replace(group, replica_group))
+        self.call(|hooks, group| hooks.before_replace(group, replica_group))?;
+        let Running { group, processes, .. } = self.running()?;
+        group.replace(processes, replica_group)?;
+        self.call(|hooks, group| hooks.after_replace(group, replica_group))
     }
 
     /// Ends the ranks that still run: TERM, then KILL after the grace period.
     pub fn shutdown(&mut self) -> Result<Shutdown, GroupError> {
         self.running()?;
-        let troubles = self.call(|hooks, group| hooks.before_shutdown(group));
+        let troubles = self.call_all(|hooks, group| hooks.before_shutdown(group));
         self.has_ended = true;
         let shutdown = self.end(troubles).ok_or(GroupError::NotRunning)?;
-        self.hooks.iter_mut().for_each(|hooks| hooks.after_shutdown(&shutdown.status));
+        for hooks in &mut self.hooks {
+            hooks.after_shutdown(&shutdown.status);
+        }
         Ok(shutdown)
     }
 
     /// Kills the ranks at once, without the shutdown hooks.
     pub fn abort(&mut self) -> Result<(), GroupError> {
         self.running()?;
-        self.hooks.iter_mut().for_each(|hooks| hooks.before_abort());
-        self.running()?.crew.members.iter().for_each(|member| member.process.stop(Duration::ZERO));
+        for hooks in &mut self.hooks {
+            hooks.before_abort();
+        }
+        for process in &self.running()?.processes.all {
+            process.remote.stop(Duration::ZERO);
+        }
         self.has_ended = true;
         self.end(Vec::new());
         Ok(())
     }
 
     fn end(&mut self, mut troubles: Vec<GroupError>) -> Option<Shutdown> {
-        let Running { group, mut crew, stage } = self.running.take()?;
-        troubles.extend(
-            group.shut_down(&mut crew, Ending::Stopped).and(crew.stop_all(Ending::Stopped)).err().map(Into::into),
-        );
-        let mut shutdown =
-            Shutdown { status: group.status(&crew), warnings: std::mem::take(&mut crew.warnings), errors: Vec::new() };
-        for trouble in troubles {
-            let is_excused = matches!(trouble, GroupError::RanksDead(_));
-            if is_excused { &mut shutdown.warnings } else { &mut shutdown.errors }.push(trouble.to_string());
+        let Running { group, mut processes, reservation } = self.running.take()?;
+        let shut_down = group.shut_down(&mut processes, Ending::Stopped);
+        if let Err(abort) = shut_down.and(processes.finish()) {
+            troubles.push(abort.into());
         }
-        if shutdown.status.cause.is_some() { &mut shutdown.warnings } else { &mut shutdown.errors }
-            .extend(stage.finish());
-        lock(&crew.run.errors).extend(shutdown.errors.iter().map(|error| format!("after {}: {error}", crew.owner)));
-        lock(&self.cluster.processes).extend(crew.records());
-        Some(shutdown)
+        let status = group.status(&processes);
+        let mut warnings = std::mem::take(&mut processes.warnings);
+        let mut errors = Vec::new();
+        for trouble in troubles {
+            match trouble {
+                GroupError::RanksDead(_) => warnings.push(trouble.to_string()),
+                _ => errors.push(trouble.to_string()),
+            }
+        }
+        for failure in reservation.release() {
+            if status.cause.is_some() {
+                warnings.push(failure.to_string());
+            } else {
+                errors.push(failure.to_string());
+            }
+        }
+        for error in &errors {
+            processes.context.fail_run(format!("after {}: {error}", processes.owner));
+        }
+        self.session.add_processes(processes.records());
+        Some(Shutdown { status, warnings, errors })
     }
 }
 
@@ -203,4 +230,70 @@ impl Drop for WorkerGroup<'_> {
     fn drop(&mut self) {
         self.end(Vec::new());
     }
+}
+
+fn has_any(group: &RankGroup, processes: &ProcessSet, wanted: fn(RankState) -> bool) -> bool {
+    (0..group.ranks.len()).any(|rank| wanted(group.state(processes, rank)))
+}
+
+/// Says whether every copy has ended before a rank was dead.
+fn run_beside_ranks(group: &RankGroup, processes: &mut ProcessSet, argv: &[&str]) -> Result<bool, Abort> {
+    processes.catch_up()?;
+    if has_any(group, processes, RankState::is_failure) {
+        return Ok(false);
+    }
+    let first = processes.all.len();
+    for (number, rank) in group.ranks.iter().enumerate() {
+        let launch = Launch { argv: argv.iter().map(|&word| word.to_owned()).collect(), ..rank.launch.clone() };
+        processes.start(launch, Watch::named(format!("rank {number} command {first}")))?;
+    }
+    let mut copies = Countdown::new(first..processes.all.len());
+    processes
+        .wait(None, |set| copies.all_have(set, Process::has_ended) || has_any(group, set, RankState::is_failure))?;
+    Ok(copies.all_have(processes, Process::has_ended))
+}
+
+/// Called around what a [`WorkerGroup`] does. An error fails that operation, except in a shutdown.
+#[allow(unused_variables)]
+pub trait Hooks {
+    /// Before anything is leased.
+    fn before_start(&mut self) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// Once all ranks are ready. An error ends them again.
+    fn after_start(&mut self, group: &mut WorkerGroup) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// Before a command runs beside the ranks.
+    fn before_execute(&mut self, argv: &[&str]) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// With each status that is polled.
+    fn after_poll(&mut self, status: &GroupStatus) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// Before a replica group's ranks are ended.
+    fn before_replace(&mut self, group: &mut WorkerGroup, replica_group: usize) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// Once their replacements are ready.
+    fn after_replace(&mut self, group: &mut WorkerGroup, replica_group: usize) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// The tear-down, while the ranks still run. An error goes into the [`Shutdown`](crate::Shutdown).
+    fn before_shutdown(&mut self, group: &mut WorkerGroup) -> Result<(), GroupError> {
+        Ok(())
+    }
+
+    /// Once the ranks are gone.
+    fn after_shutdown(&mut self, status: &GroupStatus) {}
+
+    /// Before the ranks are killed.
+    fn before_abort(&mut self) {}
 }

@@ -2,10 +2,6 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::format::case::CaseResult;
-use crate::model::verdict::Outcome;
-use crate::report::failure::describe_process;
-
 /// A test for [`Cluster::run`](crate::Cluster::run): the same keys as in a suite, less the matrix.
 ///
 /// Commands are split like shell words and may hold placeholders. Pass outside text through
@@ -51,52 +47,5 @@ impl Test {
             entries.insert(name.to_owned(), value);
         }
         self
-    }
-}
-
-/// Why a test did not pass. In a [`Harness`](crate::Harness) case, `?` makes it the case's outcome.
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Stop {
-    /// The hosts cannot run it.
-    #[error("skipped: {0}")]
-    Skipped(String),
-    /// It ran and found a fault.
-    #[error("failed: {0}")]
-    Failed(String),
-    /// It could not be judged.
-    #[error("error: {0}")]
-    Error(String),
-}
-
-/// libtest shows a test's error with `Debug`.
-impl std::fmt::Debug for Stop {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        std::fmt::Display::fmt(self, formatter)
-    }
-}
-
-impl Stop {
-    /// For a plain `#[test]`, which cannot skip at run time: prints a skip's reason and lets it pass.
-    pub fn allow_skip<T>(result: Result<T, Self>) -> Result<Option<T>, Self> {
-        match result {
-            Err(skip @ Self::Skipped(_)) => {
-                eprintln!("{skip}");
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
-    }
-
-    pub(super) fn of(result: &CaseResult, with_details: bool) -> Option<Self> {
-        let details =
-            result.processes.iter().filter(|_| with_details).map(|process| format!("\n{}", describe_process(process)));
-        let reason = format!("{}{}", result.reason, details.collect::<String>());
-        match result.outcome() {
-            outcome if outcome.is_ok() => None,
-            Outcome::Error | Outcome::NotRun => Some(Self::Error(reason)),
-            _ if result.is_bad() => Some(Self::Failed(reason)),
-            _ => Some(Self::Skipped(result.reason.clone())),
-        }
     }
 }

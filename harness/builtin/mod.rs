@@ -16,7 +16,7 @@ use clap::{Parser, Subcommand};
 use crate::agent;
 use crate::agent::protocol::ENVIRONMENT_MARKER;
 use crate::model::exit::Exit;
-use crate::plan::launcher::Launcher;
+use crate::model::launcher::Launcher;
 use crate::report::terminal::warn;
 use output::say;
 
@@ -47,6 +47,10 @@ enum Builtin {
     Inspect {
         pid: i32,
     },
+    /// Print the state of each of these processes, as a line of JSON
+    States {
+        pids: Vec<i32>,
+    },
     /// Print the environment, after a marker that sets it apart from what a profile prints
     Environment,
 }
@@ -58,6 +62,7 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::Agent { protocol: true } => say(agent::protocol::VERSION),
         Builtin::Agent { protocol: false } => agent::serve(),
         Builtin::Inspect { pid } => inspect::run(pid),
+        Builtin::States { pids } => inspect::print_states(&pids),
         Builtin::GpuHealth { uuid } => gpu_health::run(&uuid),
         Builtin::Environment => print_environment(),
         Builtin::Devices { kind } => devices::run(kind),

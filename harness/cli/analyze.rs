@@ -10,7 +10,8 @@ use super::preview::print_lines;
 use super::status;
 use crate::analysis::gates::{self, DEFAULT_TOLERANCE_PERCENT};
 use crate::analysis::groups::{self, Table};
-use crate::analysis::parse::Parser;
+use crate::analysis::metrics;
+use crate::analysis::parse::{Output, Parser};
 use crate::analysis::straggler::{self, Detector, Settings};
 use crate::analysis::views::text;
 use crate::format::case::CaseResult;
@@ -18,11 +19,11 @@ use crate::format::run::FORMAT_VERSION;
 use crate::input::{self, BadValue, InputError};
 use crate::model::metric::SectionKind;
 use crate::model::verdict::Outcome;
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Cause, Verdict};
 use crate::report::{files, inert};
 use crate::stored::sheet::Sheet;
 use crate::stored::{self, Earlier};
-use crate::suite::measure::Threshold;
+use crate::yaml::Threshold;
 
 const COLUMNS: [&str; 3] = ["rank", "section", "seconds"];
 const MAX_RANKS: u64 = 1 << 17;
@@ -81,21 +82,32 @@ impl Analyze {
             .collect();
         let has_samples =
             matches!(self.parser, Parser::Auto) && (is_sheet(&paths[0]) || Sheet::open(&paths[0], &COLUMNS)?.is_some());
-        let Verdict { outcome, reason } =
-            if has_samples { self.samples(&paths, &mut case) } else { self.logs(&paths, &mut case) }?;
-        case.outcome = Some(outcome);
+        let verdict = if has_samples { self.samples(&paths, &mut case) } else { self.logs(&paths, &mut case) }?;
+        case.set_verdict(verdict);
+        let outcome = case.outcome();
 
         if let Some(path) = &self.baselines.save_baseline {
             stored::save_baseline(path, std::slice::from_ref(&case))?;
         }
         if let Some(path) = &self.json {
-            let mut json = json!({"version": FORMAT_VERSION, "outcome": outcome, "reason": reason});
-            json[if has_samples { "straggler" } else { "groups" }] =
-                if has_samples { json!(case.straggler) } else { json!(case.groups) };
+            let mut json = json!({"version": FORMAT_VERSION, "outcome": outcome, "reason": case.reason});
+            if let Some(cause) = case.cause {
+                json["cause"] = json!(cause);
+            }
+            json["metrics"] = json!(case.metrics);
+            json["findings"] = json!(case.findings);
+            if has_samples {
+                json["straggler"] = json!(case.straggler);
+            } else {
+                json["groups"] = json!(case.groups);
+            }
             files::write_text(path, &format!("{json:#}\n"))?;
         }
-        let summary =
-            format!("{}{}", text::measurements(&case), [outcome.name(), &reason].join(": ").trim_end_matches(": "));
+        let summary = format!(
+            "{}{}",
+            text::measurements(&case),
+            [outcome.name(), &case.reason].join(": ").trim_end_matches(": ")
+        );
         let printed = print_lines((self.json.as_deref() != Some("-".as_ref())).then(|| inert(&summary)));
         Ok(if outcome.is_bad() || (self.strict && outcome == Outcome::Inconclusive) { status::FAILED } else { printed })
     }
@@ -124,18 +136,27 @@ impl Analyze {
             }
         }
         let (report, otherwise) = detector.finish();
+        if !otherwise.outcome.is_bad() {
+            case.findings = straggler::findings(&report, &[]);
+        }
+        case.metrics = straggler::metrics(&report);
         Ok(straggler::judge(case.straggler.insert(report), otherwise, &[]))
     }
 
     fn logs(&self, paths: &[PathBuf], case: &mut CaseResult) -> Result<Verdict, InputError> {
-        let (mut tables, mut verdicts) = (Vec::new(), Vec::new());
+        let mut launches = Vec::new();
+        let mut verdicts = Vec::new();
         for (path, name) in paths.iter().zip(&self.files) {
-            match self.parser.parse(&[input::read_log(path, MAX_LOG_BYTES)?], self.ranks as usize) {
-                Ok(rows) => tables.push(Table { variant: Default::default(), rows }),
-                Err(flaw) => verdicts.push(Verdict::fail(format!("{}: {flaw}", name.display()))),
+            let output = Output { text: input::read_log(path, MAX_LOG_BYTES)?, source: Default::default() };
+            match self.parser.parse(&[output], self.ranks as usize) {
+                Ok(samples) => launches.extend(samples),
+                Err(flaw) => verdicts.push(Verdict::fail(Cause::BadMeasurement, format!("{}: {flaw}", name.display()))),
             }
         }
-        let groups = case.groups.insert(groups::summarize(&tables));
+        case.metrics = metrics::summarize(launches.iter().flatten());
+        let variant = &Default::default();
+        let tables: Vec<Table> = launches.iter().map(|samples| Table { variant, samples }).collect();
+        let groups = case.groups.insert(groups::summarize(&tables).into_iter().map(|it| it.figures).collect());
         if let Some(path) = &self.baselines.baseline {
             let (before, _) = Earlier::read(path)?
                 .of(ID)

@@ -3,14 +3,17 @@
 use std::path::Path;
 
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::preview::print_lines;
 use crate::format::run::RunReport;
 use crate::input::InputError;
+use crate::kinds;
 use crate::plan::hosts::HostsFile;
-use crate::suite::SuiteFile;
 use crate::suite::exclusions::ExclusionFile;
+use crate::suite::file::SuiteFile;
 use crate::suite::fixtures::Fixtures;
+use crate::suite::keys::all_groups;
 
 const TEMPLATE: [(&str, &str); 3] = [
     ("suites/example.yaml", include_str!("template/suite.yaml")),
@@ -42,8 +45,8 @@ pub enum FileKind {
 
 pub fn schema(kind: FileKind) -> u8 {
     let schema = match kind {
-        FileKind::Suite => schemars::schema_for!(SuiteFile),
-        FileKind::Fixtures => schemars::schema_for!(Fixtures),
+        FileKind::Suite => with_keys_of_kinds::<SuiteFile>(),
+        FileKind::Fixtures => with_keys_of_kinds::<Fixtures>(),
         FileKind::Exclusions => schemars::schema_for!(ExclusionFile),
         FileKind::Hosts => schemars::schema_for!(HostsFile),
         FileKind::Results => {
@@ -51,6 +54,22 @@ pub fn schema(kind: FileKind) -> u8 {
         }
     };
     print_lines([format!("{:#}", schema.as_value())])
+}
+
+/// The schema of a file that holds tests or rules. Their type has only the common keys.
+fn with_keys_of_kinds<T: JsonSchema>() -> Schema {
+    let mut generator = SchemaGenerator::default();
+    let groups: Vec<Schema> = all_groups(kinds::syntax).iter().map(|group| (group.schema)(&mut generator)).collect();
+    let mut schema = generator.into_root_schema_for::<T>();
+    if let Some(test) = schema.pointer_mut("/$defs/Test") {
+        test["additionalProperties"] = false.into();
+        for properties in groups.iter().filter_map(|group| group.get("properties")?.as_object()) {
+            for (key, description) in properties {
+                test["properties"][key] = description.clone();
+            }
+        }
+    }
+    schema
 }
 
 pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> u8 {

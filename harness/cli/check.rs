@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::options::Options;
+use super::prepare::load_project;
 use super::preview::print_lines;
+use super::site::site;
 use super::status;
 use crate::input::InputError;
-use crate::plan::launch::base_commands;
-use crate::plan::{self, Case, Inputs};
+use crate::plan::case::Case;
+use crate::plan::expand::{Inputs, expand};
+use crate::schedule::job::Job;
 use crate::suite::exclusions::Exclusion;
 use crate::suite::project::Project;
 
@@ -15,25 +18,26 @@ use crate::suite::project::Project;
 type Expanded = Vec<(Case, Vec<String>)>;
 
 pub fn check(options: &Options) -> Result<u8, InputError> {
-    let (project, inputs, site) = (options.project()?, options.inputs(None), options.site()?);
+    let project = load_project(options, &[], None)?;
+    let inputs = options.inputs(None);
+    let site = site(options)?;
     let own: Vec<&Exclusion> = project.exclusions.iter().map(AsRef::as_ref).filter(|it| !it.is_embedded()).collect();
     let named = own.iter().flat_map(|exclusion| exclusion.entry.providers.iter().cloned().map(Some));
     let mut expanded = BTreeMap::new();
     for provider in named.chain([inputs.provider.clone()]).collect::<BTreeSet<_>>() {
         let mut cases = Expanded::new();
-        for case in
-            plan::expand(&project.tests, &project.fixtures, &Inputs { provider: provider.clone(), ..inputs.clone() })?
+        for case in expand(&project.tests, &project.fixtures, &Inputs { provider: provider.clone(), ..inputs.clone() })?
         {
-            site.preview_case(&case, 0)?;
-            let commands = base_commands(&case)?;
-            cases.push((case, commands));
+            let job = Job::new(case.clone(), &[], 0)?;
+            job.preview(&site)?;
+            cases.push((case, job.base_commands()?));
         }
         expanded.insert(provider, cases);
     }
     let all = || expanded.values().flatten();
     let mut findings: Vec<String> = own.iter().flat_map(|exclusion| exclusion_findings(exclusion, all())).collect();
     findings.extend(unlisted_tests(&project, all().map(|(case, _)| case)));
-    findings.extend(options.misplaced_assignments());
+    findings.extend(options.files.misplaced_assignments());
     let summary = format!("{} tests, {} exclusions, {} findings", project.tests.len(), own.len(), findings.len());
     let printed = print_lines(findings.iter().chain([&summary]));
     Ok(if findings.is_empty() { printed } else { status::FAILED })

@@ -1,11 +1,13 @@
 //! `fabrun explain`: what a case runs, and why it does or does not.
 
 use super::options::Options;
-use super::prepare::Prepared;
+use super::prepare::{Prepared, load_project};
 use super::preview::{self, print_lines};
 use crate::input::{InputError, unknown};
-use crate::plan::{self, Case};
-use crate::select::{self, Job, Selector};
+use crate::plan::case::Case;
+use crate::plan::expand::expand;
+use crate::schedule::job::Job;
+use crate::select::Selector;
 
 pub fn explain(options: &Options) -> Result<u8, InputError> {
     let mut unfiltered = options.clone();
@@ -13,8 +15,9 @@ pub fn explain(options: &Options) -> Result<u8, InputError> {
     if ids.is_empty() {
         return Err(InputError::new("explain needs a case's id; see `fabrun list --all`"));
     }
-    let (prepared, project) = (Prepared::new(&unfiltered, &[])?, options.project()?);
-    let all = plan::expand(&project.tests, &project.fixtures, &prepared.inputs)?;
+    let prepared = Prepared::new(&unfiltered, &[])?;
+    let project = load_project(options, &[], None)?;
+    let all = expand(&project.tests, &project.fixtures, &prepared.inputs)?;
     let selector = Selector::new(&prepared.request, &prepared.fixtures)?;
     let selected: Vec<&str> =
         all.iter().filter(|case| selector.refusal(case).is_none()).map(|case| case.id.as_str()).collect();
@@ -49,7 +52,7 @@ pub fn explain(options: &Options) -> Result<u8, InputError> {
                 case.sorted_marks().join(", ")
             ));
             lines.extend(case.test.fixtures.iter().map(|used| format!("  fixture: {}", used.name)));
-            for exclusion in select::matching_exclusions(case, &prepared.exclusions)? {
+            for exclusion in job.matching(&prepared.exclusions)? {
                 let effect = exclusion
                     .entry
                     .expect

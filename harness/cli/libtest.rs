@@ -2,18 +2,19 @@
 //! result from the scheduler.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use libtest_mimic::{Arguments, ColorSetting, Completion, Failed, FormatSetting, Trial};
 
+use super::context::{Caller, new_run};
 use super::options::Options;
-use super::prepare::Prepared;
-use super::run::{Runner, exit_status, under_nextest};
+use super::prepare::{Prepared, RustCase};
+use super::run::Runner;
+use super::site::start_local_agent_early;
 use super::{preview, status, variables};
 use crate::event::Event;
-use crate::execute;
-use crate::execute::RustCase;
 use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
 use crate::input::InputError;
@@ -21,8 +22,7 @@ use crate::model::verdict::Outcome;
 use crate::report::failure::{self, Rerun};
 use crate::report::terminal::{closing_notes, no_color, warn};
 use crate::report::{Reporter, inert};
-use crate::schedule::Mailbox;
-use crate::select::Job;
+use crate::schedule::job::Job;
 
 const LIBTEST_FAILURE: u8 = 101;
 
@@ -63,31 +63,39 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
         return Ok(status::OK);
     }
     if !cli.list {
-        cli.options.start_local_agent_early();
+        start_local_agent_early(&cli.options.hosts);
     }
     let prepared = Prepared::new(&cli.options, rust_cases)?;
-    let single = under_nextest();
+    let caller = if is_under_nextest() { Caller::Nextest } else { Caller::Direct };
+    let is_nextests_run = caller == Caller::Nextest && !cli.list;
     // Cargo hands its name filter to every test target, so one that matches nothing here is no fault.
     let is_cargos_filter = prepared.selection.selected > 0 || prepared.request.names_ids();
-    if let Some(why) = prepared.emptiness().filter(|_| !is_cargos_filter || (single && !cli.list)) {
+    if let Some(why) = prepared.emptiness()
+        && (!is_cargos_filter || is_nextests_run)
+    {
         warn(&why);
         return Ok(LIBTEST_FAILURE);
     }
     let mut jobs = prepared.jobs()?;
     if cli.ignored {
-        let run = cli.options.context(&prepared, &Mailbox::new(), single)?;
+        let run = new_run(&cli.options, &prepared, &caller, Arc::new(drop))?;
         // A skip that fails the run must not be left out as ignored.
         let is_harmless = |job: &Job| {
             prepared.policy.objection(&CaseResult { outcome: Some(Outcome::Skipped), ..job.blank_result() }).is_none()
         };
-        jobs.retain(|job| (is_harmless(job) && execute::known_skip(&run, job).is_some()) || (single && !cli.list));
-        run.hosts.close();
+        jobs.retain(|job| is_nextests_run || (is_harmless(job) && job.is_known_to_skip(&run.context)));
+        run.context.fleet.close();
     }
     if cli.list {
         return Ok(preview::print_lines(jobs.iter().map(|job| format!("{}: test", job.case.id))));
     }
-    let command = ["cargo", "test", "--test", &target_name(), "--"].map(str::to_owned);
-    run(&cli, &prepared, jobs, single, Rerun([&command[..], &variables::options_for_rerun(&matches)].concat()))
+    let rerun = variables::rerun(&["cargo", "test", "--test", &target_name(), "--"], &matches);
+    run(&cli, &prepared, jobs, &caller, rerun)
+}
+
+/// Whether nextest started this process, to list the cases or to run one.
+fn is_under_nextest() -> bool {
+    std::env::var_os("NEXTEST").is_some() && std::env::args().any(|word| word == "--exact" || word == "--list")
 }
 
 /// Cargo names a test's executable `TARGET-HASH`.
@@ -97,7 +105,7 @@ fn target_name() -> String {
     name.rsplit_once('-').map_or("fabtests", |(target, _)| target).to_owned()
 }
 
-fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, single: bool, rerun: Rerun) -> Result<u8, InputError> {
+fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: Rerun) -> Result<u8, InputError> {
     let colour = cli.options.reports.color.forced().or(no_color().then_some(false));
     let arguments = Arguments {
         quiet: cli.quiet,
@@ -122,15 +130,16 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, single: bool, rerun: Reru
         let rerun = rerun.clone();
         trials.push(Trial::ignorable_test(&job.case.id, move || completion(&result.recv()?, &rerun)));
     }
-    let runner = Runner::new(&cli.options, prepared, jobs, single)?;
-    let printer = std::thread::spawn(move || drop(libtest_mimic::run(&arguments, trials)));
+    let runner = Runner::new(&cli.options, prepared, jobs, caller)?;
+    let printer = std::thread::Builder::new().spawn(move || drop(libtest_mimic::run(&arguments, trials)));
+    let printer = printer.map_err(|error| InputError::new(format!("cannot start a thread: {error}")))?;
     let report = runner.go(&mut waiting);
     drop(waiting);
     if printer.join().is_err() {
         warn("cannot write to standard output; the reports are written all the same");
     }
     closing_notes(&report).iter().for_each(|note| warn(note));
-    Ok(match exit_status(&report) {
+    Ok(match status::of(&report) {
         status::FAILED | status::ERROR => LIBTEST_FAILURE,
         other => other,
     })

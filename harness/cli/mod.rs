@@ -3,40 +3,35 @@
 mod analyze;
 mod authoring;
 mod check;
+mod context;
 mod doctor;
 mod explain;
 mod legacy;
 mod libtest;
 mod options;
-mod prepare;
+pub mod prepare;
 mod preview;
 mod reports;
 mod run;
+mod site;
+mod status;
 mod variables;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent::command::AS_FABRUN;
-use crate::execute::{Run, RustCase};
+use crate::execute::attempt::Run;
+use crate::host::transport::installed_agent;
 use crate::input::InputError;
-use crate::report::failure::Rerun;
-use crate::report::terminal::{Terminal, warn};
+use crate::report::terminal::warn;
 use crate::{builtin, log};
+use context::Caller;
 use options::Options;
-use prepare::Prepared;
-use run::Runner;
-
-/// `fabrun`'s exit statuses.
-mod status {
-    pub const OK: u8 = 0;
-    pub const FAILED: u8 = 1;
-    pub const BAD_INPUT: u8 = 2;
-    pub const ERROR: u8 = 3;
-    pub const EMPTY: u8 = 5;
-}
+use prepare::{Prepared, RustCase, with_selection};
 
 const OTHER_COMMANDS: &str = "\
 In place of libfabric's runners, also through a symlink of that name:
@@ -104,20 +99,14 @@ pub fn test_main(rust_cases: Vec<RustCase>) -> ExitCode {
 }
 
 /// A run for a plain test executable, which has no flags of ours and cannot be the agent.
-pub fn context_from_variables() -> Result<&'static Run, InputError> {
+pub fn run_from_variables() -> Result<Arc<Run>, InputError> {
     log::start()?;
     let matches = variables::apply(<Options as clap::Args>::augment_args(clap::Command::new("fabrun")))
         .try_get_matches_from(["fabrun"]);
     let options = matches.and_then(|matches| Options::from_arg_matches(&matches)).map_err(InputError::new)?;
-    let transport = options.transport(Some(crate::host::transport::installed_agent().map_err(InputError::new)?))?;
-    let mut run = options.context_with(
-        &Prepared::new(&options, &[])?,
-        transport,
-        std::sync::Arc::new(|event| libtest::show_notice(&event)),
-        false,
-    );
-    run.settings.user_selected = true;
-    Ok(Box::leak(Box::new(run)))
+    let caller = Caller::PlainTest { agent: installed_agent().map_err(InputError::new)? };
+    let notify = Arc::new(|event| libtest::show_notice(&event));
+    context::new_run(&options, &Prepared::new(&options, &[])?, &caller, notify)
 }
 
 fn finish(result: Result<u8, InputError>) -> ExitCode {
@@ -145,9 +134,11 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     let matches = command().get_matches_from(words);
     match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
         Command::Run(options) => {
-            options.start_local_agent_early();
+            site::start_local_agent_early(&options.hosts);
             let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
-            with_selection(&options, |prepared| run_on_terminal(&options, prepared, rerun(own_matches)))
+            with_selection(&options, |prepared| {
+                run::run_on_terminal(&options, prepared, variables::rerun(&["fabrun", "run"], own_matches))
+            })
         }
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
@@ -163,27 +154,4 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
             with_selection(&options, |prepared| preview::plan(&options, prepared, &prepared.jobs()?))
         }
     }
-}
-
-fn rerun(matches: &ArgMatches) -> Rerun {
-    Rerun([vec!["fabrun".to_owned(), "run".to_owned()], variables::options_for_rerun(matches)].concat())
-}
-
-fn with_selection(options: &Options, then: impl FnOnce(&Prepared) -> Result<u8, InputError>) -> Result<u8, InputError> {
-    let prepared = Prepared::new(options, &[])?;
-    match prepared.emptiness() {
-        Some(why) => {
-            warn(&why);
-            Ok(status::EMPTY)
-        }
-        None => then(&prepared),
-    }
-}
-
-fn run_on_terminal(options: &Options, prepared: &Prepared, rerun: Rerun) -> Result<u8, InputError> {
-    let runner = Runner::new(options, prepared, prepared.jobs()?, false)?;
-    let mut terminal =
-        Terminal::new(runner.jobs.len(), options.reports.color.forced(), rerun, Some(runner.run.settings.out.clone()));
-    terminal.shown = options.reports.show.outcomes();
-    Ok(run::exit_status(&runner.go(&mut terminal)))
 }

@@ -6,13 +6,12 @@ use super::options::Options;
 use super::prepare::Prepared;
 use super::status;
 use crate::format::case::CaseResult;
-use crate::format::run::{FORMAT_VERSION, RunReport};
+use crate::format::run::{FORMAT_VERSION, RunHeader, RunReport};
 use crate::input::InputError;
-use crate::model::Memory;
 use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
 use crate::report::terminal::warn;
-use crate::select::Job;
+use crate::schedule::job::Job;
 
 /// Prints lines, and stops quietly when the reader has had enough, as `head` does.
 pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
@@ -29,19 +28,19 @@ pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
 pub fn list(prepared: &Prepared) -> Result<u8, InputError> {
     // One case of each test shows whether its commands can be filled in.
     for cases in prepared.selection.cases.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.test, &b.test)) {
-        prepared.site.preview_case(&cases[0], 0)?;
+        Job::new(cases[0].clone(), &[], 0)?.preview(&prepared.site)?;
     }
     Ok(print_lines(prepared.selection.cases.iter().map(|case| &case.id)))
 }
 
 pub fn planned(prepared: &Prepared, job: &Job) -> Result<CaseResult, InputError> {
     let site = &prepared.site;
-    let seats = site.seats(&job.case, job.pair)?;
-    if let Some(seat) = seats.iter().find(|seat| seat.memory != Memory::Host && site.assumed_count(seat.memory) == 0) {
-        let reason = job.excluded().unwrap_or_else(|| format!("no {} device", seat.memory.name()));
+    let launches = job.preview(site)?;
+    let mut wanted = launches.iter().filter_map(|launch| launch.placement.device);
+    if let Some(absent) = wanted.find(|device| site.assumed_count(device.kind) == 0) {
+        let reason = job.excluded().unwrap_or_else(|| format!("no {} device", absent.kind.name()));
         return Ok(CaseResult { reason, ..job.blank_result() });
     }
-    let launches = site.preview_case(&job.case, job.pair)?;
     Ok(CaseResult { processes: launches.iter().map(|launch| launch.record(site)).collect(), ..job.blank_result() })
 }
 
@@ -56,7 +55,12 @@ pub fn describe(case: &CaseResult) -> String {
 
 pub fn plan(options: &Options, prepared: &Prepared, jobs: &[Job]) -> Result<u8, InputError> {
     let cases = jobs.iter().map(|job| planned(prepared, job)).collect::<Result<_, _>>()?;
-    let report = RunReport { version: FORMAT_VERSION, cases, ..RunReport::default() };
+    let report = RunReport {
+        version: FORMAT_VERSION,
+        run: Some(RunHeader::of_this_process(prepared.provider())),
+        cases,
+        ..RunReport::default()
+    };
     let Some(path) = &options.reports.files.json else { return Ok(print_lines(report.cases.iter().map(describe))) };
     let unwritten = ReportFiles::create(vec![(Format::Json, path.clone())])?.write(&report);
     unwritten.iter().for_each(|failure| warn(failure));

@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 
 use super::options::OutputOptions;
-use super::run::exit_status;
 use super::status;
 use crate::format::run::RunReport;
 use crate::input::InputError;
-use crate::report::files::{Format, ReportFiles};
-use crate::report::policy::Policy;
+use crate::report::files::ReportFiles;
 use crate::report::terminal::{Terminal, warn};
 use crate::report::{Reporter, merge};
 use crate::stored::results;
@@ -44,8 +42,8 @@ impl Merge {
         if merged.plan.is_none() {
             warn("these results do not say what should have run, so a missing case goes unnoticed; pass --plan");
         }
-        self.output.publish(&mut merged)?;
-        Ok(exit_status(&merged))
+        publish(&self.output, &mut merged)?;
+        Ok(status::of(&merged))
     }
 }
 
@@ -56,47 +54,26 @@ impl Render {
         let troubles =
             |report: &RunReport| (report.cases.iter().filter(|case| case.is_bad()).count(), report.errors.len());
         let before = troubles(&report);
-        self.output.publish(&mut report)?;
-        Ok(if troubles(&report) == before { status::OK } else { exit_status(&report) })
+        publish(&self.output, &mut report)?;
+        Ok(if troubles(&report) == before { status::OK } else { status::of(&report) })
     }
 }
 
-impl OutputOptions {
-    pub fn wanted(&self) -> Vec<(Format, PathBuf)> {
-        let junit = Format::Junit { with_output: !self.junit_without_output };
-        let wanted = [
-            (Format::Json, &self.json),
-            (junit, &self.junit_xml),
-            (Format::Html, &self.html),
-            (Format::Markdown, &self.markdown),
-        ];
-        wanted.into_iter().filter_map(|(format, path)| Some((format, path.clone()?))).collect()
+fn publish(output: &OutputOptions, report: &mut RunReport) -> Result<(), InputError> {
+    let policy = output.policy()?;
+    for case in &mut report.cases {
+        policy.apply(case);
     }
-
-    pub fn policy(&self) -> Result<Policy, InputError> {
-        if self.fail_on_new_skips && self.compare.is_none() {
-            return Err(InputError::new("--fail-on-new-skips needs --compare"));
-        }
-        let earlier = self.compare.as_deref().map(results::read).transpose()?;
-        let earlier =
-            earlier.map(|report| report.cases.into_iter().filter_map(|case| Some((case.id, case.outcome?))).collect());
-        Ok(Policy { must_run: self.must_run.clone(), earlier, fail_on_new_skips: self.fail_on_new_skips })
+    report.comparison = policy.compare(&report.cases).or(report.comparison.take());
+    if policy.must_run.is_some() && !report.cases.iter().any(|case| policy.demands(&case.marks)) {
+        report.errors.push("--must-run matches no case".to_owned());
     }
-
-    fn publish(&self, report: &mut RunReport) -> Result<(), InputError> {
-        let policy = self.policy()?;
-        report.cases.iter_mut().for_each(|case| policy.apply(case));
-        report.comparison = policy.compare(&report.cases).or(report.comparison.take());
-        if policy.must_run.is_some() && !report.cases.iter().any(|case| policy.demands(&case.marks)) {
-            report.errors.push("--must-run matches no case".to_owned());
-        }
-        let unwritten = ReportFiles::create(self.wanted())?.write(report);
-        report.errors.extend(unwritten);
-        if self.wanted().iter().any(|(_, path)| path.as_os_str() == "-") {
-            report.errors.iter().for_each(|error| warn(error));
-        } else {
-            Terminal::new(0, None, Default::default(), None).finish(report);
-        }
-        Ok(())
+    let unwritten = ReportFiles::create(output.wanted())?.write(report);
+    report.errors.extend(unwritten);
+    if output.wanted().iter().any(|(_, path)| path.as_os_str() == "-") {
+        report.errors.iter().for_each(|error| warn(error));
+    } else {
+        Terminal::new(0, None, Default::default(), None).finish(report);
     }
+    Ok(())
 }

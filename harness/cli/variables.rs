@@ -5,6 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 
 use super::options::Options;
 use crate::model::masked;
+use crate::report::failure::Rerun;
 
 pub const HELP: &str = "Every option has a variable: --shard is FABRUN_SHARD. For an option that may repeat, \
                         give one value a line. A flag overrides its variable.";
@@ -42,9 +43,9 @@ pub fn apply(command: Command) -> Command {
     })
 }
 
-/// The options, from flags and variables alike, that decide how one case runs.
-pub fn options_for_rerun(matches: &ArgMatches) -> Vec<String> {
-    let mut words = Vec::new();
+/// `command`, and the options from flags and variables alike that decide how one case runs.
+pub fn rerun(command: &[&str], matches: &ArgMatches) -> Rerun {
+    let mut words: Vec<String> = command.iter().map(|&word| word.to_owned()).collect();
     for arg in shared_options().get_arguments() {
         let id = arg.get_id().as_str();
         let is_given = matches.value_source(id) == Some(ValueSource::CommandLine) || variable(arg).is_some();
@@ -52,7 +53,10 @@ pub fn options_for_rerun(matches: &ArgMatches) -> Vec<String> {
         let matters = (id.starts_with("shard") && id != "shard_durations")
             || id == "marks"
             || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
-        let Some(long) = arg.get_long().filter(|_| is_given && matters) else { continue };
+        if !is_given || !matters {
+            continue;
+        }
+        let Some(long) = arg.get_long() else { continue };
         for value in matches.get_raw(id).into_iter().flatten().map(|value| value.to_string_lossy()) {
             match (arg.get_action(), value.split_once('=')) {
                 (ArgAction::SetTrue, _) => words.extend((value == "true").then(|| format!("--{long}"))),
@@ -63,5 +67,5 @@ pub fn options_for_rerun(matches: &ArgMatches) -> Vec<String> {
             }
         }
     }
-    words
+    Rerun(words)
 }

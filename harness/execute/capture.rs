@@ -15,13 +15,15 @@ pub const MAX_LINE_BYTES: usize = 1 << 20;
 pub type LineReader = Box<dyn FnMut(Stream, &[u8]) + Send>;
 
 pub struct Capture {
-    log: Result<File, io::Error>,
+    /// `None` once a write has failed.
+    log: Option<File>,
+    pub write_error: Option<io::Error>,
     head: Vec<u8>,
     tail: Vec<u8>,
     total: u64,
     /// Each stream's unfinished line.
     pending: [Vec<u8>; 2],
-    /// Each pattern, with the first line that matched it.
+    /// Each pattern once, with the first line that matched it.
     patterns: Vec<(Pattern, Option<String>)>,
     pub readers: Vec<LineReader>,
     pub last_output: Instant,
@@ -29,13 +31,20 @@ pub struct Capture {
 
 impl Capture {
     pub fn new(log: File, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        let mut distinct: Vec<(Pattern, Option<String>)> = Vec::new();
+        for pattern in patterns {
+            if distinct.iter().all(|(known, _)| known.0.as_str() != pattern.0.as_str()) {
+                distinct.push((pattern, None));
+            }
+        }
         Self {
-            log: Ok(log),
+            log: Some(log),
+            write_error: None,
             head: Vec::new(),
             tail: Vec::new(),
             total: 0,
             pending: Default::default(),
-            patterns: patterns.into_iter().map(|pattern| (pattern, None)).collect(),
+            patterns: distinct,
             readers: Vec::new(),
             last_output: Instant::now(),
         }
@@ -43,10 +52,11 @@ impl Capture {
 
     pub fn add(&mut self, stream: Stream, bytes: &[u8]) {
         self.last_output = Instant::now();
-        if let Ok(log) = &mut self.log
+        if let Some(log) = &mut self.log
             && let Err(error) = log.write_all(bytes)
         {
-            self.log = Err(error);
+            self.log = None;
+            self.write_error = Some(error);
         }
         self.total += bytes.len() as u64;
         let (head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
@@ -74,7 +84,9 @@ impl Capture {
                 *matched = Some(String::from_utf8_lossy(&line[..line.len().min(200)]).trim_end().to_owned());
             }
         }
-        self.readers.iter_mut().for_each(|reader| reader(stream, line));
+        for reader in &mut self.readers {
+            reader(stream, line);
+        }
         pending.clear();
     }
 
@@ -96,10 +108,6 @@ impl Capture {
     pub fn has_shown(&self, pattern: &Pattern) -> bool {
         self.first_match(pattern).is_some()
             || self.pending.iter().any(|line| !line.is_empty() && pattern.0.is_match(line))
-    }
-
-    pub fn write_error(&self) -> Option<&io::Error> {
-        self.log.as_ref().err()
     }
 
     /// The head and tail of the output.

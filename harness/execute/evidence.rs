@@ -1,37 +1,111 @@
 //! Evidence of a hang, gathered before the processes are ended.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::crew::Crew;
+use indexmap::IndexMap;
+
+use super::process::Process;
 use crate::agent::command::OWN_NAME;
+use crate::host::error::HostError;
+use crate::host::fleet::Fleet;
 use crate::host::query;
+use crate::model::ProcessState;
 
 const PATIENCE: Duration = Duration::from_secs(20);
-/// Of a larger group, only the first are looked at.
-const MAX_INSPECTED: usize = 64;
+/// A debugger is slow, so of a larger group only so many get their stacks read.
+const MAX_STACKS: usize = 64;
 const MAX_REPORTED_CHARS: usize = 8000;
+const MAX_NAMED: usize = 12;
 
-/// Writes each running member's state and stacks beside its log, and keeps their start for the report.
-pub fn gather(crew: &mut Crew, members: &[usize]) {
-    let running = members.iter().filter_map(|&position| {
-        let member = &crew.members[position];
-        Some((position, member.launch.seat.host, member.pid.filter(|_| member.exit.is_none())?))
-    });
-    let run = crew.run;
-    let found = run.hosts.map(
-        "looking at hung processes",
-        &running.take(MAX_INSPECTED).collect::<Vec<_>>(),
-        |&(position, host, pid)| {
-            let program = run.program(host, [OWN_NAME, "inspect", &pid.to_string()].map(str::to_owned).into());
-            let answer = run.hosts[host].link().and_then(|link| query::run(&link, program, PATIENCE));
-            (position, answer.map_or_else(|error| format!("no evidence: {error}"), |answer| answer.text()))
-        },
-    );
-    for (position, evidence) in found {
-        let member = &mut crew.members[position];
-        if let Err(error) = std::fs::write(member.log.with_extension("hang.log"), &evidence) {
-            crew.warnings.push(format!("cannot write the stacks of {}: {error}", member.name));
+#[derive(Clone, Copy)]
+struct Hung {
+    position: usize,
+    host: usize,
+    pid: u32,
+}
+
+/// Writes each running process's state and stacks beside its log, and keeps their start for the
+/// report. Returns warnings.
+pub fn gather(fleet: &Fleet, processes: &mut [Process], positions: &[usize]) -> Vec<String> {
+    let mut hung = Vec::new();
+    for &position in positions {
+        let process = &processes[position];
+        if let (Some(pid), None) = (process.pid, process.exit) {
+            hung.push(Hung { position, host: process.launch.placement.host, pid });
         }
-        member.hang = Some(evidence.chars().take(MAX_REPORTED_CHARS).collect());
     }
+    let mut warnings = Vec::new();
+    let mut evidence = BTreeMap::new();
+    if hung.len() > MAX_STACKS {
+        let states = read_states(fleet, &hung);
+        let groups = group_alike(&states);
+        warnings.extend(name_odd_ones(&groups, processes));
+        hung = some_of_each(&groups);
+        evidence.extend(states.into_iter().map(|(process, state)| (process.position, state.text)));
+    }
+    let inspected = fleet.map("reading stacks", &hung, |process| {
+        let text = ask(fleet, process.host, "inspect", &[*process]);
+        (process.position, text.unwrap_or_else(|error| format!("no evidence: {error}")))
+    });
+    evidence.extend(inspected);
+    for (position, text) in evidence {
+        let process = &mut processes[position];
+        if let Err(error) = std::fs::write(process.log.with_extension("hang.log"), &text) {
+            warnings.push(format!("cannot write the stacks of {}: {error}", process.name));
+        }
+        process.hang = Some(text.chars().take(MAX_REPORTED_CHARS).collect());
+    }
+    warnings
+}
+
+fn ask(fleet: &Fleet, host: usize, command: &str, about: &[Hung]) -> Result<String, HostError> {
+    let mut program = fleet[host].program([OWN_NAME, command]);
+    program.argv.extend(about.iter().map(|process| process.pid.to_string()));
+    Ok(query::run(&fleet[host].link()?, program, PATIENCE)?.text())
+}
+
+/// One question to each host.
+fn read_states(fleet: &Fleet, hung: &[Hung]) -> Vec<(Hung, ProcessState)> {
+    let mut by_host = BTreeMap::<usize, Vec<Hung>>::new();
+    for &process in hung {
+        by_host.entry(process.host).or_default().push(process);
+    }
+    let by_host: Vec<_> = by_host.into_iter().collect();
+    let answers = fleet.map("looking at hung processes", &by_host, |(host, processes)| {
+        let answer = ask(fleet, *host, "states", processes).unwrap_or_default();
+        let mut lines = answer.lines();
+        let mut next_state = || {
+            let state = lines.next().and_then(|line| serde_json::from_str(line).ok());
+            state.unwrap_or_else(|| ProcessState { pattern: String::new(), text: "no evidence".to_owned() })
+        };
+        processes.iter().map(|&process| (process, next_state())).collect::<Vec<_>>()
+    });
+    answers.concat()
+}
+
+/// The smallest group comes first.
+fn group_alike(states: &[(Hung, ProcessState)]) -> Vec<Vec<Hung>> {
+    let mut groups = IndexMap::<&str, Vec<Hung>>::new();
+    for (process, state) in states {
+        groups.entry(&state.pattern).or_default().push(*process);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(Vec::len);
+    groups
+}
+
+/// The first of every group, then the second, and so on.
+fn some_of_each(groups: &[Vec<Hung>]) -> Vec<Hung> {
+    let in_turn = (0..MAX_STACKS).flat_map(|turn| groups.iter().filter_map(move |group| group.get(turn)));
+    in_turn.take(MAX_STACKS).copied().collect()
+}
+
+fn name_odd_ones(groups: &[Vec<Hung>], processes: &[Process]) -> Option<String> {
+    let (usual, others) = groups.split_last()?;
+    let names: Vec<&str> = others.iter().flatten().map(|odd| processes[odd.position].name.as_str()).collect();
+    if names.is_empty() || names.len() > MAX_NAMED {
+        return None;
+    }
+    Some(format!("{} processes hung alike, and these did not: {}", usual.len(), names.join(", ")))
 }

@@ -5,20 +5,22 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use minijinja::Value;
 
-use super::{Halt, Run};
+use super::abort::Abort;
+use super::context::Context;
 use crate::model::Memory;
 use crate::model::exit::Exit;
-use crate::model::verdict::Verdict;
-use crate::plan::Case;
-use crate::plan::site::Seat;
+use crate::model::verdict::{Cause, Verdict};
+use crate::plan::placement::Placement;
+use crate::plan::resolved::Resolved;
 use crate::suite::facts::{FactPath, When};
 use crate::suite::template::{Expr, Scope, print};
 
 pub struct Facts<'a> {
-    run: &'a Run,
-    case: &'a Case,
-    /// The hosts of the first and the last process.
-    ends: [usize; 2],
+    context: &'a Context,
+    case: &'a Resolved,
+    /// The hosts of the first and of the last process.
+    server: usize,
+    client: usize,
     /// By the path that names them.
     before: BTreeMap<&'a str, Value>,
 }
@@ -28,68 +30,65 @@ fn paths(expr: &Expr) -> impl Iterator<Item = (&str, FactPath<'_>)> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(run: &'a Run, case: &'a Case, seats: &[Seat]) -> Self {
-        Self { run, case, ends: [seats[0].host, seats[seats.len() - 1].host], before: BTreeMap::new() }
+    pub fn new(context: &'a Context, case: &'a Resolved, placements: &[Placement]) -> Self {
+        let server = placements[0].host;
+        let client = placements[placements.len() - 1].host;
+        Self { context, case, server, client, before: BTreeMap::new() }
     }
 
-    fn read(&self, fact: FactPath) -> Result<Value, Halt> {
-        let index = self.ends[usize::from(fact.side == "client")];
-        let (run, host) = (self.run, &self.run.hosts[index]);
-        let Some(defined) = run.fixtures.facts.get(fact.name) else {
-            return Ok(match (fact.name, Memory::from_str(fact.name, false)) {
-                ("host", _) => host.spec.name.as_str().into(),
-                ("cores", _) => host.link()?.hello.cores.into(),
-                (_, Ok(kind)) => run.inventory(index, kind)?.visible.len().into(),
-                (name, Err(_)) => return Err(Halt::error(format!("unknown fact `{name}`"))),
-            });
+    fn read(&self, fact: FactPath) -> Result<Value, Abort> {
+        let host = &self.context.fleet[if fact.side == "client" { self.client } else { self.server }];
+        let Some(defined) = self.context.definitions.facts.get(fact.name) else {
+            return match (fact.name, Memory::from_str(fact.name, false)) {
+                ("host", _) => Ok(host.name().into()),
+                ("cores", _) => Ok(host.link()?.hello.cores.into()),
+                (_, Ok(kind)) => Ok(host.inventory(kind)?.visible.len().into()),
+                (name, Err(_)) => Err(Abort::error(Cause::Input, format!("unknown fact `{name}`"))),
+            };
         };
-        let program = run.program(index, defined.command.fill(&self.case.scope).map_err(Halt::error)?);
-        let answer = if fact.when == When::Always { host.ask_once(&program) } else { host.ask(&program) }?;
+        let program = host.program(defined.command.fill(&self.case.scope)?);
+        let answer = if fact.when == When::Always { host.ask_once(&program)? } else { host.ask(&program)? };
         if answer.exit != Exit::SUCCESS {
-            return Err(Halt::error(format!("the fact `{}` on {}: {}", fact.name, host.spec.name, answer.summary())));
+            let reason = format!("the fact `{}` on {}: {}", fact.name, host.name(), answer.summary());
+            return Err(Abort::error(Cause::Host, reason));
         }
-        let text = answer.text();
-        let number =
-            text.trim().parse::<i128>().map(Value::from).ok().or(text.trim().parse::<f64>().map(Value::from).ok());
-        Ok(number.unwrap_or_else(|| text.trim().into()))
+        Ok(number_or_word(answer.text().trim()))
     }
 
-    fn value(&self, path: &str, fact: FactPath) -> Result<Value, Halt> {
+    fn value(&self, path: &str, fact: FactPath) -> Result<Value, Abort> {
         let before = || self.before.get(path).cloned().unwrap_or_default();
         match fact.when {
             When::Always | When::After => self.read(fact),
             When::Before => Ok(before()),
             When::Delta => {
-                let (before, after) = (before(), self.read(fact)?);
-                let whole = i128::try_from(after.clone()).ok().zip(i128::try_from(before.clone()).ok());
-                let real = f64::try_from(after.clone()).ok().zip(f64::try_from(before).ok());
-                let delta = whole.and_then(|(after, before)| after.checked_sub(before)).map(Value::from);
-                let delta = delta.or(real.map(|(after, before)| (after - before).into()));
-                delta.ok_or_else(|| Halt::error(format!("the fact `{}` is `{after}`, which is no number", fact.name)))
+                let after = self.read(fact)?;
+                difference(&before(), &after).ok_or_else(|| {
+                    Abort::error(Cause::Host, format!("the fact `{}` is `{after}`, which is no number", fact.name))
+                })
             }
         }
     }
 
     /// If an expression does not hold: it, with the facts that it saw.
-    pub fn unmet(&self, expr: &Expr, scope: &Scope) -> Result<Option<String>, Halt> {
-        let values =
-            paths(expr).map(|(path, fact)| Ok((path, self.value(path, fact)?))).collect::<Result<Vec<_>, Halt>>()?;
-        if expr.holds(&nest(scope, &values)).map_err(Halt::error)? {
+    pub fn unmet(&self, expr: &Expr, scope: &Scope) -> Result<Option<String>, Abort> {
+        let mut values = Vec::new();
+        for (path, fact) in paths(expr) {
+            values.push((path, self.value(path, fact)?));
+        }
+        if expr.holds(&nest(scope, &values))? {
             return Ok(None);
         }
+        if values.is_empty() {
+            return Ok(Some(expr.source().to_owned()));
+        }
         let seen: Vec<String> = values.iter().map(|(path, value)| format!("{path} is {}", print(value))).collect();
-        Ok(Some(if seen.is_empty() {
-            expr.source().to_owned()
-        } else {
-            format!("{}, but {}", expr.source(), seen.join(" and "))
-        }))
+        Ok(Some(format!("{}, but {}", expr.source(), seen.join(" and "))))
     }
 
     /// Reads what the assertions want to know from before the test.
-    pub fn read_before(&mut self) -> Result<(), Halt> {
-        let wanted = self.case.all(|spec| &spec.assert).flat_map(paths);
-        for (path, fact) in wanted.filter(|(_, fact)| matches!(fact.when, When::Before | When::Delta)) {
-            if !self.before.contains_key(path) {
+    pub fn read_before(&mut self) -> Result<(), Abort> {
+        for (path, fact) in self.case.assertions.iter().flat_map(paths) {
+            if matches!(fact.when, When::Before | When::Delta) && !self.before.contains_key(path) {
                 self.before.insert(path, self.read(fact)?);
             }
         }
@@ -97,14 +96,37 @@ impl<'a> Facts<'a> {
     }
 
     /// Holds a test that has passed to its assertions.
-    pub fn assert(&self, so_far: Verdict) -> Result<Verdict, Halt> {
-        for expr in self.case.all(|spec| &spec.assert).filter(|_| so_far.is_pass()) {
+    pub fn assert(&self, so_far: Verdict) -> Result<Verdict, Abort> {
+        if !so_far.is_pass() {
+            return Ok(so_far);
+        }
+        for expr in &self.case.assertions {
             if let Some(unmet) = self.unmet(expr, &self.case.scope)? {
-                return Ok(Verdict::fail(format!("assert {unmet}")));
+                return Ok(Verdict::fail(Cause::Assertion, format!("assert {unmet}")));
             }
         }
         Ok(so_far)
     }
+}
+
+fn number_or_word(text: &str) -> Value {
+    if let Ok(whole) = text.parse::<i128>() {
+        whole.into()
+    } else if let Ok(real) = text.parse::<f64>() {
+        real.into()
+    } else {
+        text.into()
+    }
+}
+
+/// Whole numbers stay whole, since a counter of bytes outgrows a float's digits.
+fn difference(before: &Value, after: &Value) -> Option<Value> {
+    if let (Ok(before), Ok(after)) = (i128::try_from(before.clone()), i128::try_from(after.clone()))
+        && let Some(difference) = after.checked_sub(before)
+    {
+        return Some(difference.into());
+    }
+    Some((f64::try_from(after.clone()).ok()? - f64::try_from(before.clone()).ok()?).into())
 }
 
 /// Adds values under dotted paths.
@@ -117,7 +139,6 @@ fn nest(scope: &Scope, values: &[(&str, Value)]) -> Scope {
             None => leaves.push((*path, value.clone())),
         }
     }
-    scope
-        .with(leaves)
-        .with(branches.into_iter().map(|(name, below)| (name, nest(&Scope::default(), &below).to_value())))
+    let branches = branches.into_iter().map(|(name, below)| (name, nest(&Scope::default(), &below).to_value()));
+    scope.with(leaves).with(branches)
 }

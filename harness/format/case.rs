@@ -8,12 +8,14 @@ use super::process::ProcessRecord;
 use crate::model::finding::Finding;
 use crate::model::metric::MetricSummary;
 use crate::model::ranks::GroupStatus;
-use crate::model::verdict::Outcome;
+use crate::model::verdict::{Cause, Outcome, Verdict};
 
 /// An attempt that was followed by another.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct EarlierAttempt {
     pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     pub reason: String,
     pub processes: Vec<ProcessRecord>,
 }
@@ -26,6 +28,8 @@ pub struct CaseResult {
     pub marks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     pub reason: String,
     pub excluded: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,11 +69,22 @@ pub struct CaseResult {
 
 impl CaseResult {
     /// Files the processes so far as an attempt that another will follow.
-    pub fn set_aside(&mut self, outcome: Outcome, reason: String) {
-        (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
+    pub fn set_aside(&mut self, Verdict { outcome, cause, reason }: Verdict) {
+        let processes = std::mem::take(&mut self.processes);
+        self.earlier_attempts.push(EarlierAttempt { outcome, cause, reason, processes });
         self.metrics.clear();
         self.findings.clear();
-        self.earlier_attempts.push(EarlierAttempt { outcome, reason, processes: std::mem::take(&mut self.processes) });
+        (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
+    }
+
+    pub fn set_verdict(&mut self, verdict: Verdict) {
+        self.outcome = Some(verdict.outcome);
+        self.cause = verdict.cause;
+        self.reason = verdict.reason;
+    }
+
+    pub fn add_time(&mut self, time: std::time::Duration) {
+        *self.duration_s.get_or_insert(0.0) += time.as_secs_f64();
     }
 
     pub fn is_bad(&self) -> bool {

@@ -127,11 +127,6 @@ pub struct Group {
     /// In a repeat: how far its median is from the original one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub median_shift_percent: Option<f64>,
-    /// The samples, sorted.
-    #[serde(skip)]
-    pub times_us: Vec<f64>,
-    #[serde(skip)]
-    pub bandwidths_gbs: Vec<f64>,
 }
 
 impl Group {
@@ -160,6 +155,9 @@ pub struct BenchmarkReport {
     pub commands: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub overhead: Vec<Overhead>,
+    /// Set where the original groups were not measured, but taken from here by `--repeat-from`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeated_from: Option<PathBuf>,
 }
 
 /// What the second of two variants costs beyond the first.

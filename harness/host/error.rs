@@ -89,3 +89,13 @@ pub enum HostError {
     #[error("interrupted")]
     Interrupted,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{hosts} hosts need {needed} open files, and the hard limit is {limit}; raise `ulimit -Hn`, or name fewer hosts"
+)]
+pub struct TooManyHosts {
+    pub hosts: usize,
+    pub needed: usize,
+    pub limit: usize,
+}

@@ -6,25 +6,32 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::error::HostError;
+use super::error::{HostError, TooManyHosts, Unreachable};
 use super::handle::Host;
 use super::link::{LINGER, Link};
 use super::transport::Transport;
 use crate::event::{Event, Notify};
 use crate::format::run::{RetryCounts, RetryStatistics};
-use crate::interrupt;
 use crate::plan::site::Site;
+use crate::{interrupt, sys};
 
 /// How many items `map` works on at once. Its threads mostly wait, so this is far above the cores.
-pub const AT_ONCE: usize = 256;
+const AT_ONCE: usize = 256;
 /// Whoever sent the signal will not wait for long, and the agents clean up by themselves.
 const INTERRUPTED_LINGER: Duration = Duration::from_millis(200);
+/// Enough for the logs of the most processes that a case may have, several times over.
+const ROOMY_OPEN_FILES: usize = 1 << 16;
+/// For reports, and for the connections that are just being made.
+const OWN_FILES: usize = 48;
+const FILES_WHILE_CONNECTING: usize = 10;
 
 pub struct Fleet {
     /// In the order of the site's hosts.
     pub hosts: Vec<Host>,
     pub transport: Arc<Transport>,
     notify: Notify,
+    /// The limit on open files.
+    open_files: usize,
 }
 
 impl Fleet {
@@ -34,7 +41,15 @@ impl Fleet {
         for (index, spec) in site.hosts.iter().enumerate() {
             hosts.push(Host::new(spec.clone(), site.host_env(index).into_iter().collect(), transport.clone()));
         }
-        Self { hosts, transport, notify }
+        let open_files = sys::allow_open_files(ROOMY_OPEN_FILES + hosts.len() * FILES_WHILE_CONNECTING);
+        Self { hosts, transport, notify, open_files }
+    }
+
+    /// How many more files can be open while every host is connected.
+    pub fn spare_files(&self) -> Result<usize, TooManyHosts> {
+        let needed = OWN_FILES + self.hosts.iter().map(|host| self.transport.open_files(&host.spec)).sum::<usize>();
+        let too_many = TooManyHosts { hosts: self.hosts.len(), needed, limit: self.open_files };
+        self.open_files.checked_sub(needed).ok_or(too_many)
     }
 
     /// Does `work` for every item side by side, and returns what each gave, in the items' order. One
@@ -43,8 +58,21 @@ impl Fleet {
         self.map_at_most(AT_ONCE, activity, items, work)
     }
 
-    /// Like `map`, with a lower bound of its own.
-    pub fn map_at_most<T: Sync, R: Send>(
+    /// Like `map` over all hosts, for work that needs a host only once. Each connection is closed after
+    /// it, so that any number of hosts fits within the limit on open files.
+    pub fn visit_each<R: Send>(&self, activity: &str, work: impl Fn(&Host) -> R + Sync) -> Vec<R> {
+        let at_once = (self.open_files.saturating_sub(OWN_FILES) / FILES_WHILE_CONNECTING).clamp(1, AT_ONCE);
+        self.map_at_most(at_once, activity, &self.hosts, |host| {
+            let result = work(host);
+            if let Some(link) = host.connection().link {
+                link.hang_up("its turn is over");
+                link.end_transport_by(Instant::now() + LINGER);
+            }
+            result
+        })
+    }
+
+    fn map_at_most<T: Sync, R: Send>(
         &self,
         at_once: usize,
         activity: &str,
@@ -91,6 +119,17 @@ impl Fleet {
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.hosts.iter().position(|host| host.name() == name)
+    }
+
+    /// The names of the hosts that are not among these, which must be in their order.
+    pub fn names_except(&self, hosts: &[usize]) -> Vec<String> {
+        let others = (0..self.hosts.len()).filter(|host| hosts.binary_search(host).is_err());
+        others.map(|host| self.hosts[host].spec.name.clone()).collect()
+    }
+
+    /// Of the hosts that are down.
+    pub fn failures(&self) -> Vec<Unreachable> {
+        self.hosts.iter().filter_map(|host| host.connection().failure).collect()
     }
 
     pub fn retry_statistics(&self) -> RetryStatistics {

@@ -136,6 +136,13 @@ impl Host {
         }
     }
 
+    /// Takes the host for down, where not even an attempt could be made.
+    pub fn give_up(&self, error: ConnectError) -> HostError {
+        let failure = Unreachable { host: self.spec.name.clone(), error, attempts: 0 };
+        lock(&self.connection).failure = Some(failure.clone());
+        failure.into()
+    }
+
     fn attempt(&self) -> Result<Arc<Link>, ConnectError> {
         let has_had_agent = lock(&self.connection).link.is_some();
         let attempt = self.transport.connect(&self.spec, has_had_agent);

@@ -58,6 +58,9 @@ pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
         record.not_checked.push("everything: it was never reached".to_owned());
         return record;
     };
+    if let Some(lost) = link.loss() {
+        record.judge(HostVerdict::Suspect, Some(format!("the connection was lost: {}", lost.cause)));
+    }
     let system = &link.hello.system;
     record.facts.extend([
         ("hostname".to_owned(), system.hostname.clone().into()),

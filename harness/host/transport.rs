@@ -113,6 +113,13 @@ impl Transport {
         self.is_closed.load(Ordering::Relaxed) || interrupt::signal().is_some()
     }
 
+    /// How many files a link to this host keeps open at most.
+    pub fn open_files(&self, host: &HostSpec) -> usize {
+        let may_use_libssh2 = matches!(self.settings.kind, None | Some(TransportKind::Ssh2));
+        // libssh2 has its socket twice and both ends of two pipes. A child process has three pipes.
+        if host.destination.is_some() && host.command.is_none() && may_use_libssh2 { 6 } else { 3 }
+    }
+
     /// One attempt. `has_had_agent` is set where this run has lost an earlier link to the host.
     pub fn connect(&self, host: &HostSpec, has_had_agent: bool) -> Result<Arc<Link>, ConnectError> {
         if self.is_cancelled() {

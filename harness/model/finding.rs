@@ -37,7 +37,7 @@ impl Finding {
     }
 
     #[must_use]
-    pub fn as_warning(self) -> Self {
+    pub fn into_warning(self) -> Self {
         Self { severity: Severity::Warn, ..self }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::exit::{ENODATA, ENOSYS, Exit};
-use super::verdict::{Outcome, Verdict};
+use super::exit::{ENODATA, ENOSYS, Exit, TIMEOUT};
+use super::verdict::{Cause, Outcome, Verdict};
 
 /// How a process came to its end, as evidence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,55 +34,64 @@ impl Rules {
     pub fn process(&self, ending: Ending) -> Verdict {
         let exit = match ending {
             Ending::Stopped => return Verdict::pass(),
-            Ending::TimedOut(limit) => return Verdict::fail(format!("timeout after {limit:?}")),
-            Ending::Idle(limit) => return Verdict::fail(format!("timeout: no output for {limit:?}")),
+            Ending::TimedOut(limit) => return Verdict::fail(Cause::Timeout, format!("timeout after {limit:?}")),
+            Ending::Idle(limit) => return Verdict::fail(Cause::Timeout, format!("timeout: no output for {limit:?}")),
             Ending::Exited(exit) => exit,
         };
-        match exit {
-            Exit::Code(ENODATA) if self.negative => Verdict::pass(),
-            _ if self.negative => Verdict::fail(format!("{exit}, but a negative test must give ENODATA")),
-            Exit::SUCCESS => Verdict::pass(),
-            Exit::Code(code) if !self.strict => {
-                self.skip_name(code).map_or(Verdict::fail(exit.to_string()), Verdict::skip)
-            }
-            _ => Verdict::fail(exit.to_string()),
+        let cause = match exit {
+            Exit::Signal(_) => Cause::Signal,
+            Exit::Code(TIMEOUT) => Cause::Timeout,
+            Exit::Code(_) => Cause::ExitCode,
+        };
+        match (exit, self.skip_code(ending)) {
+            (Exit::Code(ENODATA), _) if self.negative => Verdict::pass(),
+            _ if self.negative => Verdict::fail(cause, format!("{exit}, but a negative test must give ENODATA")),
+            (Exit::SUCCESS, _) => Verdict::pass(),
+            (_, Some(ENODATA)) => Verdict::skip(Cause::Enodata, "ENODATA"),
+            (_, Some(ENOSYS)) => Verdict::skip(Cause::Enosys, "ENOSYS"),
+            (_, Some(code)) => Verdict::skip(Cause::SkipCode, format!("exit {code}")),
+            (_, None) => Verdict::fail(cause, exit.to_string()),
         }
     }
 
-    fn skip_name(&self, code: i32) -> Option<String> {
-        if code != ENODATA && code != ENOSYS && !self.skip_codes.contains(&code) {
+    /// The code by which a process has skipped, if it has.
+    pub fn skip_code(&self, ending: Ending) -> Option<i32> {
+        let Ending::Exited(Exit::Code(code @ 1..)) = ending else { return None };
+        let skips = code == ENODATA || code == ENOSYS || self.skip_codes.contains(&code);
+        if !skips || self.strict || self.negative {
             return None;
         }
         // A program that returns the negative errno exits with 256 minus it.
-        Some(match code.min(256 - code) {
-            ENODATA => "ENODATA".to_owned(),
-            ENOSYS => "ENOSYS".to_owned(),
-            _ => format!("exit {code}"),
-        })
+        match 256 - code {
+            errno @ (ENODATA | ENOSYS) => Some(errno),
+            _ => Some(code),
+        }
     }
 
-    /// Judges labelled endings, given in the order in which they happened.
-    pub fn case(&self, endings: &[(String, Ending)]) -> Verdict {
-        let has_skip = endings.iter().any(|&(_, ending)| self.process(ending).outcome == Outcome::Skipped);
-        let verdict = |&(_, ending): &(String, Ending)| match ending {
-            Ending::Exited(Exit::Code(code)) if has_skip && self.abandoned_codes.contains(&code) => Verdict::pass(),
-            _ => self.process(ending),
-        };
-        let verdicts: Vec<Verdict> = endings.iter().map(verdict).collect();
-        let describe = |outcome: Outcome| -> Vec<String> {
-            let alike = endings.iter().zip(&verdicts).filter(|(_, verdict)| verdict.outcome == outcome);
-            alike.map(|((label, _), verdict)| format!("{label}: {}", verdict.reason)).collect()
-        };
-        let failures = describe(Outcome::Failed);
-        if !failures.is_empty() {
-            return Verdict::fail(failures.join("; "));
-        }
-        match verdicts.iter().find(|verdict| verdict.outcome == Outcome::Skipped) {
-            Some(skip) if self.unanimous_skip && verdicts.iter().any(|other| other != skip) => {
-                Verdict::fail(format!("{}, which the other side did not give", describe(Outcome::Skipped).join("; ")))
+    /// Judges the endings of named processes, given in the order in which they happened.
+    pub fn case(&self, endings: &[(&str, Ending)]) -> Verdict {
+        let first_skip = endings.iter().map(|&(_, ending)| ending).find(|&ending| self.skip_code(ending).is_some());
+        let mut failures = Vec::new();
+        let mut skips = Vec::new();
+        let mut cause = None;
+        for &(name, ending) in endings {
+            let verdict = self.process(ending);
+            let is_abandoned =
+                matches!(ending, Ending::Exited(Exit::Code(code)) if self.abandoned_codes.contains(&code));
+            if verdict.outcome == Outcome::Skipped {
+                skips.push(format!("{name}: {}", verdict.reason));
+            } else if verdict.outcome == Outcome::Failed && !(is_abandoned && first_skip.is_some()) {
+                cause = cause.or(verdict.cause);
+                failures.push(format!("{name}: {}", verdict.reason));
             }
-            Some(skip) => skip.clone(),
-            None => Verdict::pass(),
         }
+        if let Some(cause) = cause {
+            return Verdict::fail(cause, failures.join("; "));
+        }
+        let Some(skip) = first_skip else { return Verdict::pass() };
+        if self.unanimous_skip && endings.iter().any(|&(_, other)| self.skip_code(other) != self.skip_code(skip)) {
+            return Verdict::fail(Cause::ExitCode, format!("{}, which the other side did not give", skips.join("; ")));
+        }
+        self.process(skip)
     }
 }

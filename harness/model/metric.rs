@@ -91,6 +91,12 @@ pub struct Sample {
     pub value: f64,
 }
 
+impl Sample {
+    pub fn is_of(&self, metric: &Metric) -> bool {
+        self.metric.name == metric.name
+    }
+}
+
 /// All samples of one metric with the same labels and source.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MetricSummary {

@@ -5,6 +5,7 @@ pub mod devices;
 pub mod exit;
 pub mod finding;
 pub mod judge;
+pub mod launcher;
 pub mod metric;
 pub mod rank_lines;
 pub mod ranks;
@@ -69,6 +70,14 @@ impl Memory {
     }
 }
 
+/// What a hung process and its descendants are doing, as `fabrun states` prints it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProcessState {
+    /// The same for processes that hang alike.
+    pub pattern: String,
+    pub text: String,
+}
+
 /// FNV-1a. Unlike the standard hasher, it is the same on every machine and Rust release.
 pub fn stable_hash(bytes: impl AsRef<[u8]>) -> u64 {
     bytes
@@ -122,4 +131,21 @@ pub fn join_words(words: &[String]) -> String {
     let quote =
         |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// One harmless path component for any text. Distinct texts get distinct names.
+pub fn file_name(text: &str) -> String {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    if text.len() < 100 && text.chars().all(|c| is_safe(c) || c == ' ') {
+        return text.replace(' ', "-");
+    }
+    let words: Vec<&str> = text.split(|c| !is_safe(c)).filter(|word| !word.is_empty()).collect();
+    format!("{:.100}.{:012x}", words.join("-"), stable_hash(text) >> 16).trim_start_matches('.').to_owned()
+}
+
+/// "a, b, c and 7 more".
+pub fn name_some(items: &[impl ToString]) -> String {
+    const SHOWN: usize = 12;
+    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A rank's numbers beside its world rank. All but `group` count within its replica group.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct RankNumbers {
     pub group: usize,
     pub local_rank: usize,
     pub local_size: usize,
@@ -21,9 +21,9 @@ pub struct Worker {
     pub lowest_device: Option<usize>,
 }
 
-/// For each world rank, the position of its worker and its standing. Workers are grouped by node in
+/// For each world rank, the position of its worker and its numbers. Workers are grouped by node in
 /// order of first appearance, and sorted within a node by their lowest device.
-pub fn assign(workers: &[Worker], group_size: Option<usize>) -> Vec<(usize, Standing)> {
+pub fn assign(workers: &[Worker], group_size: Option<usize>) -> Vec<(usize, RankNumbers)> {
     let mut first_seen = HashMap::new();
     for (position, worker) in workers.iter().enumerate() {
         first_seen.entry(worker.node).or_insert(position);
@@ -34,8 +34,8 @@ pub fn assign(workers: &[Worker], group_size: Option<usize>) -> Vec<(usize, Stan
     let mut ranks = Vec::with_capacity(order.len());
     for (group, members) in order.chunks(group_size.unwrap_or(order.len()).max(1)).enumerate() {
         for (node_rank, local) in members.chunk_by(|&a, &b| workers[a].node == workers[b].node).enumerate() {
-            let standing = |local_rank| Standing { group, local_rank, local_size: local.len(), node_rank };
-            ranks.extend(local.iter().enumerate().map(|(local_rank, &position)| (position, standing(local_rank))));
+            let numbers = |local_rank| RankNumbers { group, local_rank, local_size: local.len(), node_rank };
+            ranks.extend(local.iter().enumerate().map(|(local_rank, &position)| (position, numbers(local_rank))));
         }
     }
     ranks
@@ -153,10 +153,7 @@ impl GroupStatus {
 
 /// "rank 3", or "ranks 0, 1, 2 and 7 more".
 pub fn name_ranks(ranks: &[usize]) -> String {
-    const SHOWN: usize = 12;
-    let shown: Vec<String> = ranks.iter().take(SHOWN).map(usize::to_string).collect();
-    let more = ranks.len().checked_sub(SHOWN).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
-    format!("{} {}{}", if ranks.len() == 1 { "rank" } else { "ranks" }, shown.join(", "), more.unwrap_or_default())
+    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, super::name_some(ranks))
 }
 
 #[cfg(test)]
@@ -181,24 +178,24 @@ mod tests {
     #[case("a b c", Some(1), "0010 1010 2010")]
     fn ranks_follow_nodes_and_devices(#[case] text: &str, #[case] group_size: Option<usize>, #[case] expected: &str) {
         let digits =
-            |(worker, it): (usize, Standing)| format!("{worker}{}{}{}", it.local_rank, it.local_size, it.node_rank);
+            |(worker, it): (usize, RankNumbers)| format!("{worker}{}{}{}", it.local_rank, it.local_size, it.node_rank);
         assert_eq!(assign(&workers(text), group_size).into_iter().map(digits).collect::<Vec<_>>().join(" "), expected);
     }
 
     proptest! {
         #[test]
-        fn standings_agree_with_counting(text in "[a-d][0-7]( [a-d][0-7]){0,30}", size in 1..9_usize) {
+        fn rank_numbers_agree_with_counting(text in "[a-d][0-7]( [a-d][0-7]){0,30}", size in 1..9_usize) {
             let workers = workers(&text);
             let ranks = assign(&workers, Some(size));
             let mut positions: Vec<usize> = ranks.iter().map(|rank| rank.0).collect();
             positions.sort();
             prop_assert!(positions.into_iter().eq(0..workers.len()));
-            for (world, &(position, standing)) in ranks.iter().enumerate() {
+            for (world, &(position, numbers)) in ranks.iter().enumerate() {
                 let own = workers[position];
                 let group: Vec<Worker> = ranks.iter().skip(world / size * size).take(size).map(|rank| workers[rank.0]).collect();
                 let (before, is_local) = (&group[..world % size], |other: &&Worker| other.node == own.node);
                 let nodes: std::collections::HashSet<_> = before.iter().map(|other| other.node).chain([own.node]).collect();
-                prop_assert_eq!(standing, Standing {
+                prop_assert_eq!(numbers, RankNumbers {
                     group: world / size,
                     local_rank: before.iter().filter(is_local).count(),
                     local_size: group.iter().filter(is_local).count(),

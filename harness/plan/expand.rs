@@ -7,13 +7,13 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::Case;
+use super::case::Case;
 use crate::input::{InputError, UnknownName, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::suite::fixtures::Fixtures;
-use crate::suite::spec::{Kind, Layer};
+use crate::suite::spec::Layer;
 use crate::suite::template::{Scope, print, scalar_value};
-use crate::suite::{NamedAxis, Test};
+use crate::suite::test::{NamedAxis, Test};
 use crate::yaml::{Either, NodeId, Scalar};
 
 /// The most combinations that a run may have, counted before any is made.
@@ -161,7 +161,7 @@ impl<'a> Matrix<'a> {
 
     /// The case that these combinations make. They differ in their variants alone.
     fn case(&self, mut combinations: Range<usize>, only_id: Option<&str>) -> Result<Option<Case>, InputError> {
-        if self.test.kind != Kind::Benchmark {
+        if !self.test.syntax.has_variants {
             return combinations.next().map_or(Ok(None), |only| self.form(only, only_id));
         }
         let mut variants = Vec::new();
@@ -212,7 +212,7 @@ impl<'a> Matrix<'a> {
         let rules = written.iter().flat_map(|layer| layer.rules.iter());
         let mut layers = Vec::new();
         for layer in written.into_iter().chain(rules).chain(named.into_iter().map(|(_, layer)| layer)) {
-            let applies = layer.condition.as_ref().map_or(Ok(true), |condition| condition.holds(&scope));
+            let applies = layer.applies_in(&scope);
             if applies.map_err(|why| test.error_at("rules", format!("{id}: {why}")))? && !layer.keys.is_empty() {
                 layers.push(layer.clone());
             }

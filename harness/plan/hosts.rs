@@ -112,6 +112,14 @@ impl HostSpec {
         Self { name: "localhost".to_owned(), address: "127.0.0.1".to_owned(), ..Self::default() }
     }
 
+    /// The path of a program that is not to be looked up in PATH where there is a binpath.
+    pub fn in_binpath(&self, name: &str) -> String {
+        match &self.binpath {
+            Some(directory) if !name.contains('/') => format!("{}/{name}", directory.trim_end_matches('/')),
+            _ => name.to_owned(),
+        }
+    }
+
     pub fn named(name: &str) -> Result<Self, HostsError> {
         let destination = Destination::parse(name)?;
         Ok(Self {

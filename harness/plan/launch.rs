@@ -3,15 +3,14 @@
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::Case;
-use super::launcher::{Launcher, Meeting};
-use super::site::{Seat, Site};
+use super::case::Case;
+use super::placement::Placement;
+use super::site::Site;
 use crate::format::process::ProcessRecord;
 use crate::input::InputError;
-use crate::model::devices::DeviceRecord;
-use crate::model::devices::Inventory;
+use crate::model::devices::{DeviceRecord, Inventory};
 use crate::model::{Memory, Role, glob_matches, masked};
-use crate::suite::spec::{Kind, Layer, Shape, Spec};
+use crate::suite::spec::{Layer, Spec};
 use crate::suite::template::{Scope, TemplateError, print};
 use crate::suite::validate::LAUNCH_NAMES;
 use crate::suite::words::Word;
@@ -55,17 +54,10 @@ pub struct Grant {
     pub fixture_env: Vec<(String, String)>,
 }
 
-impl Grant {
-    pub fn pin(&mut self, site: &Site, case: &Case, seat: &Seat, inventory: &Inventory, index: usize) {
-        self.device = Some(inventory.record(seat.memory, index, &case.provider(), &site.hosts[seat.host].nics));
-        self.env = inventory.pinning_env(seat.memory, index, seat.role);
-    }
-}
-
 /// A process, ready to start.
 #[derive(Debug, Clone)]
 pub struct Launch {
-    pub seat: Seat,
+    pub placement: Placement,
     /// The test's program, as it is looked up on the host.
     pub program: String,
     pub argv: Vec<String>,
@@ -77,8 +69,9 @@ pub struct Launch {
 impl Launch {
     /// A command that is not a test's.
     pub fn helper(host: usize, argv: Vec<String>, env: IndexMap<String, String>) -> Self {
+        let placement = Placement::new(Role::Host, host, Memory::Host);
         let program = argv.first().cloned().unwrap_or_default();
-        Self { seat: Seat::new(Role::Host, host), program, argv, env, cwd: None, grant: Grant::default() }
+        Self { placement, program, argv, env, cwd: None, grant: Grant::default() }
     }
 
     pub fn is_run_from(&self, directory: &str) -> bool {
@@ -89,9 +82,9 @@ impl Launch {
 
     pub fn record(&self, site: &Site) -> ProcessRecord {
         ProcessRecord {
-            role: self.seat.role,
-            rank: self.seat.rank,
-            host: site.hosts[self.seat.host].name.clone(),
+            role: self.placement.role,
+            rank: self.placement.rank,
+            host: site.hosts[self.placement.host].name.clone(),
             argv: self.argv.clone(),
             env: self.env.iter().map(|(name, value)| (name.clone(), masked(name, value).to_owned())).collect(),
             device: self.grant.device.clone(),
@@ -105,162 +98,150 @@ impl Launch {
     }
 }
 
-impl Site {
-    pub fn launches(&self, case: &Case, seats: &[Seat], grants: Vec<Grant>) -> Result<Vec<Launch>, InputError> {
-        let launch =
-            |(&seat, grant)| self.launch(case, seats, seat, grant).map_err(|why| case.error_at("command", why));
-        seats.iter().zip(grants).filter(|_| case.test.kind != Kind::Rust).map(launch).collect()
+/// Fills in the commands of a case whose processes have been placed.
+#[derive(Clone, Copy)]
+pub struct Commands<'a> {
+    pub site: &'a Site,
+    pub case: &'a Case,
+    pub placements: &'a [Placement],
+}
+
+impl Commands<'_> {
+    /// `grants` has one for each placement.
+    pub fn launches(&self, grants: Vec<Grant>) -> Result<Vec<Launch>, InputError> {
+        self.placements.iter().zip(grants).map(|(&placement, grant)| self.launch(placement, grant)).collect()
     }
 
-    /// The launches with stand-ins for what only a host can grant.
-    pub fn preview(&self, case: &Case, seats: &[Seat]) -> Result<Vec<Launch>, InputError> {
-        let grant = |seat: &Seat| {
-            let mut grant = Grant {
-                port: 20000,
-                tmp: "/tmp/fabrun-case".to_owned(),
-                program_dir: self.hosts[seat.host].binpath.clone().unwrap_or("BINPATH".to_owned()),
-                ..Grant::default()
-            };
-            for used in &case.test.fixtures {
-                let stand_in = |value| {
-                    if value == "port" { Value::from(20001) } else { format!("<{}.{value}>", used.name).into() }
-                };
-                grant.fixtures.push((
-                    used.name.clone(),
-                    Scope::default().with(used.value_names().map(|value| (value, stand_in(value)))).to_value(),
-                ));
-            }
-            if seat.memory != Memory::Host {
-                let count = self.assumed_count(seat.memory).max(1);
-                grant.pin(
-                    self,
-                    case,
-                    seat,
-                    &Inventory::assumed(count),
-                    seat.device.unwrap_or(self.shard_index) % count,
-                );
-            }
-            grant
+    /// A launch with stand-ins for what only a host can grant.
+    pub fn preview(&self, placement: Placement) -> Result<Launch, InputError> {
+        let mut grant = Grant {
+            port: 20000,
+            tmp: "/tmp/fabrun-case".to_owned(),
+            program_dir: self.site.hosts[placement.host].binpath.clone().unwrap_or("BINPATH".to_owned()),
+            ..Grant::default()
         };
-        self.launches(case, seats, seats.iter().map(grant).collect())
-    }
-
-    /// What a case launches on one of the pairs, each variant once. It also checks the case's keys.
-    pub fn preview_case(&self, case: &Case, pair: usize) -> Result<Vec<Launch>, InputError> {
-        case.check_study()?;
-        let mut all = Vec::new();
-        for form in case.forms() {
-            let mut launches = self.preview(form, &self.seats(form, pair)?)?;
-            if form.test.shape == Shape::Ranks {
-                let meeting = Meeting { wrapper: &|_| vec!["fabrun".to_owned(), "rank".to_owned()], port: 20001 };
-                launches.extend(Launcher::of(form)?.launches(self, form, &launches, &meeting)?);
-            }
-            all.append(&mut launches);
+        for used in &self.case.test.fixtures {
+            let stand_in = |name| match name {
+                "port" => (name, Value::from(20001)),
+                _ => (name, format!("<{}.{name}>", used.name).into()),
+            };
+            let values = Scope::default().with(used.value_names().map(stand_in));
+            grant.fixtures.push((used.name.clone(), values.to_value()));
         }
-        Ok(all)
-    }
-
-    /// How many devices a plan takes each host to have: one of each kind, unless it was told.
-    pub fn assumed_count(&self, kind: Memory) -> usize {
-        let given = self.assumed_devices.iter().rfind(|(given, _)| *given == kind);
-        given.map_or(usize::from(self.assumed_devices.is_empty()), |(_, count)| *count)
-    }
-
-    /// A program's name as it is looked up on a host.
-    pub fn program(&self, case: &Case, host: usize, name: &str) -> String {
-        match &self.hosts[host].binpath {
-            Some(directory) if case.test.convention.binpath_only && !name.contains('/') => {
-                format!("{}/{name}", directory.trim_end_matches('/'))
-            }
-            _ => name.to_owned(),
+        if let Some(request) = placement.device {
+            let count = self.site.assumed_count(request.kind).max(1);
+            let index = request.first.unwrap_or(self.site.shard_index) % count;
+            self.pin(&mut grant, &placement, request.kind, &Inventory::assumed(count), index);
         }
+        self.launch(placement, grant)
     }
 
-    /// The variables that every command on a host gets.
-    pub fn host_env(&self, host: usize) -> IndexMap<String, String> {
-        self.env.iter().cloned().chain(self.hosts[host].env.clone()).collect()
+    /// Gives a process the device with this number.
+    pub fn pin(&self, grant: &mut Grant, placement: &Placement, kind: Memory, inventory: &Inventory, index: usize) {
+        let nics = &self.site.hosts[placement.host].nics;
+        grant.device = Some(inventory.record(kind, index, &self.case.provider(), nics));
+        grant.env = inventory.pinning_env(kind, index, placement.role);
     }
 
     /// The names that a process's commands see.
-    pub fn launch_scope(&self, case: &Case, seats: &[Seat], seat: Seat, grant: &Grant) -> Scope {
-        let address =
-            |given: &Option<String>, seat: &Seat| given.clone().unwrap_or(self.hosts[seat.host].address.clone());
-        let server_address = address(&self.server_address, &seats[0]);
-        let client = if seat.role == Role::Client { &seat } else { seats.get(1).unwrap_or(&seat) };
-        process_scope(case, seat.role, seat.rank, seats.len()).with(grant.fixtures.iter().cloned()).with([
+    pub fn scope(&self, placement: Placement, grant: &Grant) -> Scope {
+        let site = self.site;
+        let address_of = |placement: &Placement| site.hosts[placement.host].address.as_str();
+        let server = &self.placements[0];
+        let first_client = self.placements.get(1).unwrap_or(&placement);
+        let client = if placement.role == Role::Client { &placement } else { first_client };
+        let server_address = site.server_address.as_deref().unwrap_or(address_of(server));
+        let forbids_output = self.case.specs(placement.role).any(|spec| !spec.forbid_output.is_empty());
+        let own = process_scope(self.case, placement.role, placement.memory, placement.rank, self.placements.len());
+        own.with(grant.fixtures.iter().cloned()).with([
             ("port", Value::from(grant.port)),
-            ("local_rank", seat.standing.local_rank.into()),
-            ("local_world_size", seat.standing.local_size.into()),
-            ("node_rank", seat.standing.node_rank.into()),
+            ("local_rank", placement.numbers.local_rank.into()),
+            ("local_world_size", placement.numbers.local_size.into()),
+            ("node_rank", placement.numbers.node_rank.into()),
             ("tmp", grant.tmp.as_str().into()),
-            ("binpath", self.hosts[seat.host].binpath.clone().into()),
+            ("binpath", site.hosts[placement.host].binpath.clone().into()),
             ("program_dir", grant.program_dir.as_str().into()),
-            ("server_host", self.hosts[seats[0].host].address.as_str().into()),
-            ("client_host", self.hosts[seats.get(1).unwrap_or(&seat).host].address.as_str().into()),
-            ("good_address", self.good_address.as_ref().unwrap_or(&server_address).into()),
+            ("server_host", address_of(server).into()),
+            ("client_host", address_of(first_client).into()),
+            ("good_address", site.good_address.as_deref().unwrap_or(server_address).into()),
             ("server_address", server_address.into()),
-            ("client_address", address(&self.client_address, client).into()),
+            ("client_address", site.client_address.as_deref().unwrap_or(address_of(client)).into()),
             ("device", grant.device.as_ref().map(|device| device.index).into()),
             ("nic", grant.device.as_ref().and_then(|device| device.nic.clone()).into()),
-            ("forbids_output", case.specs(seat.role).any(|spec| !spec.forbid_output.is_empty()).into()),
+            ("forbids_output", forbids_output.into()),
         ])
     }
 
-    fn launch(&self, case: &Case, seats: &[Seat], seat: Seat, grant: Grant) -> Result<Launch, CommandError> {
+    fn launch(&self, placement: Placement, grant: Grant) -> Result<Launch, InputError> {
+        self.fill_in(placement, grant).map_err(|why| self.case.error_at("command", why))
+    }
+
+    fn fill_in(&self, placement: Placement, grant: Grant) -> Result<Launch, CommandError> {
+        let Self { site, case, .. } = *self;
         let convention = &case.test.convention;
-        let scope = self.launch_scope(case, seats, seat, &grant);
-        let mut specs = process_specs(case, seat.role, &scope)?;
-        specs.extend(applicable(&convention.launch_rules, seat.role, &scope)?);
+        let scope = self.scope(placement, &grant);
+        let mut specs = process_specs(case, placement.role, &scope)?;
+        specs.extend(applicable(&convention.launch_rules, placement.role, &scope)?);
 
-        let mut argv = Vec::new();
-        for word in words(case, seat.role, &specs)? {
-            argv.extend(word.fill(&scope)?);
+        let mut own_words = Vec::new();
+        for word in words(case, placement.role, &specs)? {
+            own_words.extend(word.fill(&scope)?);
         }
-        let first = argv.first_mut().ok_or(CommandError::Empty)?;
-        *first = self.program(case, seat.host, first);
-        let program = first.clone();
-        argv.extend_from_slice(match seat.role {
-            Role::Client if !convention.peers => &self.client_args,
-            Role::Server | Role::Client => &self.server_args,
+        let (name, arguments) = own_words.split_first().ok_or(CommandError::Empty)?;
+        let program = site.program(case, placement.host, name);
+        let from_flags: &[String] = match placement.role {
+            Role::Client if !convention.peers => &site.client_args,
+            Role::Server | Role::Client => &site.server_args,
             Role::Host | Role::Rank => &[],
-        });
-        argv.splice(..0, self.wrapper.iter().cloned());
+        };
+        let argv = [&site.wrapper, std::slice::from_ref(&program), arguments, from_flags].concat();
 
-        let is_passed = |name: &str| case.all(|spec| &spec.pass_env).any(|glob| glob_matches(glob, name));
-        let mut env: IndexMap<_, _> = self.runner_env.iter().filter(|(name, _)| is_passed(name)).cloned().collect();
-        env.extend(self.host_env(seat.host));
-        if seat.role == Role::Rank {
-            let value = |name| scope.get(name).map(print).unwrap_or_default();
-            env.extend(RANK_VARIABLES.map(|(variable, name)| (variable.to_owned(), value(name))));
-            env.insert("PYTHONUNBUFFERED".to_owned(), "1".to_owned());
-        }
-        env.extend(grant.fixture_env.iter().chain(&grant.env).cloned());
+        let mut env = self.given_env(placement, &grant, &scope);
         for (name, value) in specs.iter().flat_map(|spec| &spec.env) {
             env.insert(name.clone(), value.fill(&scope)?);
         }
         let cwd = specs.iter().rev().find_map(|spec| spec.cwd.as_ref()).map(|cwd| cwd.fill(&scope)).transpose()?;
-        Ok(Launch { seat, program, argv, env, cwd, grant })
+        Ok(Launch { placement, program, argv, env, cwd, grant })
+    }
+
+    /// The variables that the test's own `env` may replace.
+    fn given_env(&self, placement: Placement, grant: &Grant, scope: &Scope) -> IndexMap<String, String> {
+        let passed = || self.case.layers.iter().flat_map(|layer| layer.pass_env.iter());
+        let is_passed = |name: &str| passed().any(|glob| glob_matches(glob, name));
+        let mut env: IndexMap<_, _> =
+            self.site.runner_env.iter().filter(|(name, _)| is_passed(name)).cloned().collect();
+        env.extend(self.site.host_env(placement.host));
+        if placement.role == Role::Rank {
+            for (variable, placeholder) in RANK_VARIABLES {
+                env.insert(variable.to_owned(), scope.get(placeholder).map(print).unwrap_or_default());
+            }
+            env.insert("PYTHONUNBUFFERED".to_owned(), "1".to_owned());
+        }
+        env.extend(grant.fixture_env.iter().chain(&grant.env).cloned());
+        env
     }
 }
 
-pub fn process_scope(case: &Case, role: Role, rank: Option<usize>, world_size: usize) -> Scope {
+/// The names that are known for a process before it has a host.
+pub fn process_scope(case: &Case, role: Role, memory: Memory, rank: Option<usize>, world_size: usize) -> Scope {
+    let rank = rank.unwrap_or(if role == Role::Client { 1 } else { 0 });
     case.scope.with([
         ("role", Value::from(role.name())),
-        ("memory", case.memory(role).name().into()),
-        ("rank", rank.unwrap_or(usize::from(role == Role::Client)).into()),
+        ("memory", memory.name().into()),
+        ("rank", rank.into()),
         ("world_size", world_size.into()),
     ])
 }
 
 /// The case's layers for one role, then its convention's rules for the test.
-pub fn process_specs<'a>(case: &'a Case, role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, CommandError> {
+pub fn process_specs<'a>(case: &'a Case, role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, TemplateError> {
     Ok(case.specs(role).chain(applicable(&case.test.convention.test_rules, role, scope)?).collect())
 }
 
-fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, CommandError> {
+fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&'a Spec>, TemplateError> {
     let mut specs = Vec::new();
     for rule in rules {
-        if rule.condition.as_ref().map_or(Ok(true), |condition| condition.holds(scope))? {
+        if rule.applies_in(scope)? {
             specs.extend(rule.for_role(role));
         }
     }
@@ -268,41 +249,34 @@ fn applicable<'a>(rules: &'a [Layer], role: Role, scope: &Scope) -> Result<Vec<&
 }
 
 fn words<'a>(case: &'a Case, role: Role, specs: &[&'a Spec]) -> Result<impl Iterator<Item = &'a Word>, CommandError> {
-    let command = case.get(|spec| spec.command_for(role)).ok_or(match role {
+    let command = case.layers.iter().rev().find_map(|layer| layer.command_for(role)).ok_or(match role {
         Role::Server | Role::Client => CommandError::MissingForSide(role),
         Role::Host | Role::Rank => CommandError::Missing,
     })?;
     Ok(command.0.iter().chain(specs.iter().flat_map(|spec| &spec.args).flat_map(|args| &args.0)))
 }
 
-/// What exclusion patterns are searched in: each role's program and test arguments.
-pub fn base_commands(case: &Case) -> Result<Vec<String>, InputError> {
+/// What exclusion patterns are searched in: a role's program and those of its arguments that are the
+/// same on any host.
+pub fn base_command(case: &Case, role: Role, memory: Memory, world_size: usize) -> Result<String, InputError> {
     let is_launch_name = |path: &str| {
         let name = path.split('.').next().unwrap_or(path);
         LAUNCH_NAMES.contains(&name) || case.test.fixtures.iter().any(|used| used.name == name)
     };
-    let clients = case.get(|spec| spec.clients.as_ref()).map(|count| case.count("clients", count)).transpose()?;
-    let world_size = match case.test.shape {
-        Shape::Multinode => clients.unwrap_or(2) + 1,
-        Shape::Ranks => super::ranks::RankRequest::of(case)?.fixed_count().unwrap_or(1),
-        Shape::Unit | Shape::ClientServer => case.roles().len(),
-    };
-    let base_command = |&role: &Role| {
-        let scope = process_scope(case, role, None, world_size);
+    let fill_in = || -> Result<String, CommandError> {
+        let scope = process_scope(case, role, memory, None, world_size);
         let mut filled = Vec::new();
         for word in words(case, role, &process_specs(case, role, &scope)?)? {
             if !word.template.placeholders().any(|expr| expr.names().any(is_launch_name)) {
                 filled.extend(word.fill(&scope)?);
             }
         }
-        if let Some(program) = filled.first_mut() {
-            program.drain(..program.rfind('/').map_or(0, |slash| slash + 1));
+        if let Some(program) = filled.first_mut()
+            && let Some(slash) = program.rfind('/')
+        {
+            program.drain(..=slash);
         }
         Ok(filled.join(" "))
     };
-    case.roles()
-        .iter()
-        .map(base_command)
-        .collect::<Result<_, CommandError>>()
-        .map_err(|why| case.error_at("command", why))
+    fill_in().map_err(|why| case.error_at("command", why))
 }

@@ -43,6 +43,8 @@ fn verdict_for(finding: &Finding) -> Option<HostVerdict> {
     match (finding.subject, finding.severity) {
         // The host's record knows whether it has come back since.
         _ if finding.code == Code::Unreachable => None,
+        // A program's own fault ends some rank first, whatever its host.
+        (Subject::Rank, _) if finding.code == Code::Failed => None,
         (Subject::Host | Subject::Device, Severity::Fail) => Some(HostVerdict::Bad),
         // A rank can be slow for its share of the work as well as for its host.
         (Subject::Host | Subject::Device | Subject::Rank, _) => Some(HostVerdict::Suspect),

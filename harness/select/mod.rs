@@ -1,4 +1,4 @@
-//! The third stage: which cases run here, and what is expected of them.
+//! The third stage: which cases run here.
 
 mod balance;
 pub mod shard;
@@ -6,13 +6,10 @@ pub mod shard;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::format::case::CaseResult;
 use crate::input::{InputError, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::model::stable_hash;
-use crate::plan::Case;
-use crate::plan::launch::base_commands;
-use crate::suite::exclusions::Exclusion;
+use crate::plan::case::Case;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::template::{Scope, Template};
 use shard::{Durations, Shard};
@@ -148,8 +145,12 @@ pub fn select(mut cases: Vec<Case>, request: &Request, fixtures: &Fixtures) -> R
 }
 
 pub fn narrow(mut cases: Vec<Case>, request: &Request) -> Selection {
-    let (shard, selected) = (if request.names_ids() { Shard::default() } else { request.shard }, cases.len());
-    let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).filter(|_| shard.count > 1).collect();
+    let shard = if request.names_ids() { Shard::default() } else { request.shard };
+    let selected = cases.len();
+    let mut ids: Vec<&str> = Vec::new();
+    if shard.count > 1 {
+        ids.extend(cases.iter().map(|case| case.id.as_str()));
+    }
     let mut shards = request.assign(&ids).into_iter();
     let (mut matching, mut fingerprint, mut file_hashes) = (0, 0_u64, HashMap::new());
     cases.retain(|case| {
@@ -163,51 +164,4 @@ pub fn narrow(mut cases: Vec<Case>, request: &Request) -> Selection {
         passes && own == shard.index
     });
     Selection { cases, selected, matching, fingerprint, shard }
-}
-
-/// A selected case and the exclusion that applies to it.
-#[derive(Debug, Clone)]
-pub struct Job {
-    pub case: Case,
-    pub exclusion: Option<Arc<Exclusion>>,
-    /// Which pair of hosts it runs on.
-    pub pair: usize,
-}
-
-impl Job {
-    pub fn new(case: Case, exclusions: &[Arc<Exclusion>], pair: usize) -> Result<Self, InputError> {
-        // An exclusion that keeps the case from running beats one that only expects something of it.
-        let exclusion =
-            matching_exclusions(&case, exclusions)?.into_iter().min_by_key(|it| it.entry.expect.is_some()).cloned();
-        Ok(Self { case, exclusion, pair })
-    }
-
-    /// The reason why it does not run, if it is excluded.
-    pub fn excluded(&self) -> Option<String> {
-        let exclusion = self.exclusion.as_ref().filter(|exclusion| exclusion.entry.expect.is_none())?;
-        Some(format!("excluded: {}", exclusion.entry.reason))
-    }
-
-    /// What is known of it before it runs.
-    pub fn blank_result(&self) -> CaseResult {
-        let reason = self.excluded();
-        CaseResult {
-            id: self.case.id.clone(),
-            marks: self.case.sorted_marks(),
-            excluded: reason.is_some(),
-            reason: reason.unwrap_or_default(),
-            ..CaseResult::default()
-        }
-    }
-}
-
-pub fn matching_exclusions<'a>(case: &Case, all: &'a [Arc<Exclusion>]) -> Result<Vec<&'a Arc<Exclusion>>, InputError> {
-    let provider = case.provider();
-    let commands = base_commands(case)?;
-    Ok(all
-        .iter()
-        .filter(|exclusion| {
-            exclusion.is_for(&provider, &case.test.convention_name) && exclusion.matches(&case.id, &commands)
-        })
-        .collect())
 }

@@ -13,7 +13,7 @@ use crate::format::measurements::Group;
 use crate::format::process::ProcessRecord;
 use crate::format::run::FORMAT_VERSION;
 use crate::input::InputError;
-use crate::model::metric::Variant;
+use crate::model::metric::{Labels, Metric, Sample, Variant};
 
 const RAW_COLUMNS: [&str; 6] = ["size_bytes", "placement", "phase", "launch", "time_us", "busbw_gbs"];
 const SUMMARY_COLUMNS: [&str; 16] = [
@@ -45,6 +45,8 @@ pub enum Phase {
 }
 
 impl Phase {
+    pub const REPEATS: [Self; 2] = [Self::Repeat1, Self::Repeat2];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Warmup => "warmup",
@@ -58,8 +60,17 @@ impl Phase {
 pub struct Launched {
     pub phase: Phase,
     pub started: DateTime<Utc>,
-    pub table: Table,
+    pub variant: Variant,
+    /// Those of each process that printed any.
+    pub samples: Vec<Vec<Sample>>,
     pub processes: Vec<ProcessRecord>,
+}
+
+impl Launched {
+    /// The first process that printed samples stands for the launch.
+    pub fn table(&self) -> Table<'_> {
+        Table { variant: &self.variant, samples: self.samples.first().map_or(&[], Vec::as_slice) }
+    }
 }
 
 fn cell(value: impl Into<Option<f64>>) -> String {
@@ -100,6 +111,24 @@ fn summary_row(group: &Group, original: Option<&Group>) -> (Variant, Vec<String>
     (group.variant.clone(), keys.into_iter().chain(figures.map(cell)).collect())
 }
 
+/// A row for each time, with the bandwidth that follows it.
+fn raw_rows(launch: &Launched, number: usize) -> Vec<(Variant, Vec<String>)> {
+    let mut rows = Vec::new();
+    for samples in launch.table().samples.chunk_by(|_, next| !next.is_of(&Metric::TIME)) {
+        let Labels { size_bytes, mut named } = Labels::clone(&samples[0].labels);
+        let placement = named.shift_remove(Labels::PLACEMENT).unwrap_or_default();
+        named.extend(launch.variant.clone());
+        let value = |metric| cell(samples.iter().find(|sample| sample.is_of(metric)).map(|sample| sample.value));
+        let size = size_bytes.unwrap_or(0).to_string();
+        let phase = launch.phase.name().to_owned();
+        rows.push((
+            named,
+            vec![size, placement, phase, number.to_string(), value(&Metric::TIME), value(&Metric::BANDWIDTH)],
+        ));
+    }
+    rows
+}
+
 pub fn write(
     directory: &Path,
     id: &str,
@@ -109,19 +138,7 @@ pub fn write(
     groups: &[Group],
 ) -> io::Result<()> {
     std::fs::create_dir_all(directory)?;
-    let mut raw = Vec::new();
-    for (number, Launched { phase, table, .. }) in (1..).zip(launches) {
-        for row in &table.rows {
-            let keys = [
-                row.size_bytes.to_string(),
-                row.placement.unwrap_or_default().to_owned(),
-                phase.name().to_owned(),
-                format!("{number}"),
-            ];
-            let labelled = row.labels.clone().into_iter().chain(table.variant.clone()).collect();
-            raw.push((labelled, keys.into_iter().chain([cell(row.time_us), cell(row.bandwidth_gbs)]).collect()));
-        }
-    }
+    let raw = (1..).zip(launches).flat_map(|(number, launch)| raw_rows(launch, number)).collect();
     write_sheet(&directory.join("raw.csv"), &RAW_COLUMNS, raw)?;
 
     let repeats = groups.iter().filter_map(|group| Some(summary_row(group.repeat.as_ref()?, Some(group))));
@@ -131,7 +148,7 @@ pub fn write(
     let launch = |launch: &Launched| {
         let processes: Vec<_> =
             launch.processes.iter().map(|it| ProcessRecord { output: String::new(), ..it.clone() }).collect();
-        json!({"phase": launch.phase.name(), "started": launch.started, "variant": launch.table.variant, "processes": processes})
+        json!({"phase": launch.phase.name(), "started": launch.started, "variant": launch.variant, "processes": processes})
     };
     let launches: Vec<_> = launches.iter().map(launch).collect();
     let manifest = json!({

@@ -13,6 +13,11 @@ use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::input::InputError;
 use crate::model::verdict::Outcome;
 
+/// Where runs in this directory keep their results.
+pub fn results_base() -> &'static Path {
+    Path::new(if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" })
+}
+
 /// An earlier run's benchmark figures.
 #[derive(Debug)]
 pub struct Earlier {
@@ -51,8 +56,8 @@ pub fn save_baseline(path: &Path, cases: &[CaseResult]) -> Result<(), InputError
         let commands = |case: &CaseResult| case.benchmark.as_ref().map(|benchmark| benchmark.commands.clone());
         let is_known = baseline.cases.iter().any(|other| other.id == case.id && commands(other) == commands(case));
         let is_sound = case.outcome().is_ok() || (case.outcome() == Outcome::Inconclusive && !is_known);
-        // Figures that `--repeat-from` has brought come without their samples.
-        if is_sound && case.groups.iter().flatten().any(|group| !group.times_us.is_empty()) {
+        let is_measured = case.benchmark.as_ref().is_none_or(|benchmark| benchmark.repeated_from.is_none());
+        if is_sound && is_measured && case.groups.as_ref().is_some_and(|groups| !groups.is_empty()) {
             baseline.cases.retain(|other| other.id != case.id);
             let (id, groups, benchmark) = (case.id.clone(), case.groups.clone(), case.benchmark.clone());
             baseline.cases.push(CaseResult { id, groups, benchmark, ..CaseResult::default() });

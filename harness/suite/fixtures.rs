@@ -10,10 +10,8 @@ use super::facts::Fact;
 use super::setup::Definitions;
 use super::spec::{Layer, Rows};
 use super::template::Template;
-use super::validate;
 use super::words::Words;
-use crate::input::InputError;
-use crate::yaml::{Document, List, Pattern, Scalar};
+use crate::yaml::{List, Pattern, Scalar};
 
 /// One file of `fixtures/`, or all of them laid over each other.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -89,22 +87,8 @@ pub struct Providers {
 }
 
 impl Fixtures {
-    /// Reads the files in order. A later definition replaces an earlier one of the same name.
-    pub fn load(documents: &[Arc<Document>]) -> Result<Self, InputError> {
-        let files = documents.iter().map(|document| document.parse()).collect::<Result<Vec<Self>, _>>()?;
-        let marks: Vec<&String> = files.iter().flat_map(|file| file.marks.keys()).collect();
-        for (file, document) in files.iter().zip(documents) {
-            validate::fixtures(file, document, &marks)?;
-        }
-        let defined: Vec<Definitions> = files.iter().map(|file| file.fixtures.clone()).collect();
-        let all = files.into_iter().fold(Self::default(), Self::overlay);
-        for (definitions, document) in defined.iter().zip(documents) {
-            definitions.keys().try_for_each(|name| validate::setup(name, &all.fixtures, definitions, document))?;
-        }
-        Ok(all)
-    }
-
-    fn overlay(mut self, file: Self) -> Self {
+    /// A later definition replaces an earlier one of the same name.
+    pub fn overlay(mut self, file: Self) -> Self {
         self.marks.extend(file.marks);
         self.parameters.extend(file.parameters);
         self.lists.extend(file.lists);

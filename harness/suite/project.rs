@@ -6,9 +6,13 @@ use std::sync::Arc;
 use include_dir::{Dir, include_dir};
 
 use super::exclusions::{self, Exclusion};
+use super::file::SuiteFile;
 use super::fixtures::Fixtures;
+use super::keys::Kinds;
+use super::setup::Definitions;
 use super::spec::Kind;
-use super::{SuiteFile, Test};
+use super::test::Test;
+use super::validate;
 use crate::input::InputError;
 use crate::yaml::Document;
 
@@ -19,8 +23,9 @@ static FIXTURES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures");
 const EXCLUSIONS: &str = include_str!("../../exclusions.yaml");
 
 /// Where to look.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Sources {
+    pub kinds: Kinds,
     /// The project's directory, empty for the current one. Without it only embedded files are used.
     pub root: Option<PathBuf>,
     pub default_exclusions: bool,
@@ -55,7 +60,7 @@ impl Project {
     }
 
     fn load_suites(sources: &Sources, is_wanted: impl Fn(&str) -> bool) -> Result<Self, InputError> {
-        let mut fixtures = Fixtures::load(&fixture_documents(sources)?)?;
+        let mut fixtures = load_fixtures(&fixture_documents(sources)?, sources.kinds)?;
         let mut files = Vec::new();
         for (path, document) in suite_documents(sources)?.into_iter().filter(|(path, _)| is_wanted(&id_prefix(path))) {
             let prefix = id_prefix(&path);
@@ -66,20 +71,38 @@ impl Project {
         let vars: Vec<&str> = fixtures.vars.keys().chain(&sources.vars).map(String::as_str).collect();
         let mut tests = Vec::new();
         for (prefix, document, file) in files {
-            tests.extend(file.into_tests(&prefix, &document, &fixtures, &vars)?);
+            tests.extend(file.into_tests(&prefix, &document, &fixtures, &vars, sources.kinds)?);
         }
         for (id, marks) in &sources.rust_cases {
             let (prefix, name) = id.rsplit_once("::").unwrap_or_default();
             let text = serde_json::json!({"tests": {"name": name, "marks": marks}}).to_string();
             let document = Document::new(format!("the Rust case {id}"), text);
-            for mut test in document.parse::<SuiteFile>()?.into_tests(prefix, &document, &fixtures, &vars)? {
-                Arc::get_mut(&mut test).into_iter().for_each(|test| test.kind = Kind::Rust);
+            for mut test in
+                document.parse::<SuiteFile>()?.into_tests(prefix, &document, &fixtures, &vars, sources.kinds)?
+            {
+                if let Some(test) = Arc::get_mut(&mut test) {
+                    test.kind = Kind::Rust;
+                }
                 tests.push(test);
             }
         }
         let exclusions = load_exclusions(sources)?.into_iter().map(Arc::new).collect();
         Ok(Self { fixtures, tests, exclusions })
     }
+}
+
+fn load_fixtures(documents: &[Arc<Document>], kinds: Kinds) -> Result<Fixtures, InputError> {
+    let files = documents.iter().map(|document| document.parse()).collect::<Result<Vec<Fixtures>, _>>()?;
+    let marks: Vec<&String> = files.iter().flat_map(|file| file.marks.keys()).collect();
+    for (file, document) in files.iter().zip(documents) {
+        validate::fixtures(file, document, &marks, kinds)?;
+    }
+    let defined: Vec<Definitions> = files.iter().map(|file| file.fixtures.clone()).collect();
+    let all = files.into_iter().fold(Fixtures::default(), Fixtures::overlay);
+    for (definitions, document) in defined.iter().zip(documents) {
+        definitions.keys().try_for_each(|name| validate::setup(name, &all.fixtures, definitions, document))?;
+    }
+    Ok(all)
 }
 
 fn id_prefix(path: &Path) -> String {
@@ -134,8 +157,10 @@ fn embedded(directory: &Dir, name: &str, recurse: bool) -> Found {
         let label = format!("{EMBEDDED} {name}/{}", file.path().display());
         (file.path().to_owned(), Document::new(label, String::from_utf8_lossy(file.contents())))
     });
-    let below = directory.dirs().filter(|_| recurse).flat_map(|below| embedded(below, name, true));
-    let mut found: Found = files.chain(below).collect();
+    let mut found: Found = files.collect();
+    if recurse {
+        found.extend(directory.dirs().flat_map(|below| embedded(below, name, true)));
+    }
     found.sort_by(|a, b| a.0.cmp(&b.0));
     found
 }
@@ -166,8 +191,10 @@ fn load_exclusions(sources: &Sources) -> Result<Vec<Exclusion>, InputError> {
         documents.push(own);
     }
     let mut all = Vec::new();
-    for document in documents.iter().filter(|_| sources.default_exclusions) {
-        all.extend(exclusions::from_yaml(document)?);
+    if sources.default_exclusions {
+        for document in &documents {
+            all.extend(exclusions::from_yaml(document)?);
+        }
     }
     for path in &sources.exclusion_files {
         all.extend(exclusions::from_file(path, is_yaml(path))?);

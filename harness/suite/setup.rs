@@ -62,6 +62,10 @@ pub struct Used {
 }
 
 impl Used {
+    pub fn is_on_each_host(&self) -> bool {
+        self.fixture.each_host || self.fixture.scope == Lifetime::Host
+    }
+
     pub fn value_names(&self) -> impl Iterator<Item = &str> {
         GIVEN_VALUES.into_iter().chain(self.fixture.values.keys().map(String::as_str))
     }

@@ -1,4 +1,4 @@
-//! The keys of a test. The doc comments here are the descriptions in the JSON Schema.
+//! The keys that every kind of test has. The doc comments here are the descriptions in the JSON Schema.
 //!
 //! A test, a file's `defaults`, a rule, a named parameter's value and a convention's rule all use
 //! these keys. A case is a stack of such layers: lists add up, and of single values the last wins.
@@ -9,14 +9,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::measure::{NamedParser, SamplePattern, Score, Stability, Threshold};
-use super::ranks::{Expect, Fault, Spread, Sums};
-use super::template::{Expr, Template};
+use super::expressions::{Evaluated, Expressions};
+use super::template::{Expr, Scope, Template, TemplateError};
 use super::words::Words;
-use crate::analysis::gates::Limit;
-use crate::model::metric::SectionKind;
 use crate::model::{Memory, Role};
-use crate::yaml::{At, Either, Keyed, List, Pattern, Percent, Scalar, Seconds};
+use crate::yaml::{At, Either, Keyed, List, Pattern, Scalar, Seconds};
 
 pub type Layer = Arc<Keyed<Spec>>;
 
@@ -28,7 +25,7 @@ pub const ROLE_KEYS: &[&str] =
     &["command", "args", "env", "cwd", "memory", "allow_failure", "expect_output", "forbid_output", "requires"];
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 #[schemars(rename = "Test")]
 pub struct Spec {
     /// The test's name, unique in its file.
@@ -36,12 +33,16 @@ pub struct Spec {
     /// What the test is for.
     pub description: Option<String>,
     pub kind: Option<Kind>,
+    /// What a benchmark or sweep launches, where the other keys do not show it.
+    pub shape: Option<Shape>,
     /// How provider, addresses, ports and devices are passed to the program.
     pub convention: Option<String>,
     /// Combinations for which this is false are dropped.
     pub when: List<Expr>,
     /// The axes of the matrix. Names joined by commas take values that go together.
     pub params: IndexMap<At<String>, Axis>,
+    /// Axes like those of `params`, whose combinations are measured within one case.
+    pub variants: IndexMap<At<String>, Axis>,
     /// Parameters with one value, which stay out of the id.
     pub with: IndexMap<At<String>, Scalar>,
     /// Values that `--set` can replace.
@@ -107,96 +108,13 @@ pub struct Spec {
     pub busy: Option<bool>,
     /// Fixed ports that the server uses.
     pub ports: List<u16>,
-    /// In a `multinode` test, the number of clients (default 2).
-    pub clients: Option<Template>,
-    /// In a `multinode` test, whose hosts the clients take in turn: `client` or `server`.
-    pub clients_on: List<Role>,
-    /// In a `multinode` test, how the clients start.
-    pub start: Option<Start>,
-    /// The server does not end by itself, and is stopped after the last client.
-    pub stop_server: Option<bool>,
     /// How to get the program, shown when it is missing.
     pub remedy: Option<String>,
     /// Variables that are passed on from the runner's environment. `*` matches any text.
     pub pass_env: List<String>,
-
-    /// How many ranks: a number, or a mapping.
-    pub ranks: Option<Either<Template, Spread>>,
-    /// What each rank needs, such as `cpu: 0.5` or `cuda: 2`.
-    pub resources: IndexMap<String, Template>,
-    /// `builtin` (the default), `mpirun`, `torchrun` or `srun`.
-    pub launcher: Option<Template>,
-    /// More arguments for the launcher.
-    pub launcher_args: Option<Words>,
-    /// How long the ranks may take to start and to print `ready` (default 60 s).
-    pub start_timeout: Option<Seconds>,
-    /// How long one rank may go without any output.
-    pub health_timeout: Option<Seconds>,
-    /// Consecutive ranks form groups of this size, which fail and are replaced together.
-    pub replica_group_size: Option<Template>,
-    /// How many replacements of failed replica groups there may be in all.
-    pub max_restarts: Option<u32>,
-    /// The expected total of each counter, or a mapping of its sums.
-    pub counters: IndexMap<String, Either<Template, Sums>>,
-    /// Faults to inject.
-    pub faults: List<Fault>,
-    pub expect: Option<Expect>,
-
-    /// What each section's samples measure. The default is `cpu`.
-    pub sections: IndexMap<String, SectionKind>,
-    /// Takes samples from ordinary output too.
-    pub sample_pattern: Option<SamplePattern>,
-    /// How many of each rank's first samples of a section are left out.
-    pub warmup_samples: Option<usize>,
-    /// The fewest samples of a section on each rank that are judged (default 10).
-    pub min_samples: Option<usize>,
-    /// How often the scores are reported (default 10 s).
-    pub report_interval: Option<Seconds>,
-    /// The ranks are stopped after this long, and that is no failure.
-    pub max_time: Option<Seconds>,
-    /// Which scores are computed (default both).
-    pub scores: List<Score>,
-    /// How many of the best and of the worst ranks a report prints (default 5).
-    pub print_ranks: Option<usize>,
-    /// Against the typical rank (default 0.92), or in a sweep against a good pair (default 0.7).
-    pub threshold: Option<Threshold>,
-    /// Against a rank's own history (default 0.75).
-    pub individual_threshold: Option<Threshold>,
-    /// The slowest acceptable median of each section.
-    pub floor: IndexMap<String, Seconds>,
-    /// Stops the ranks as soon as one is flagged.
-    pub stop_if_detected: Option<bool>,
-    /// The case passes when exactly these ranks are flagged.
-    pub expect_flagged: List<usize>,
-    /// Regexes that the straggler reports must match.
-    pub expect_report: List<Pattern>,
-
-    /// What a benchmark or sweep launches, where the other keys do not show it.
-    pub shape: Option<Shape>,
-    /// In a sweep: `pairs` (the default) or `hosts`.
-    pub over: Option<Template>,
-    /// `auto` (the default), `nccl`, `fabtests`, `probe`, or a regex with named groups.
-    pub parser: Option<NamedParser>,
-    /// A file on the first host that is parsed in place of the output.
-    pub output_file: Option<Template>,
-    /// Axes like those of `params`, whose combinations are measured within one case.
-    pub variants: IndexMap<At<String>, Axis>,
-    /// How often each variant is launched (default 1, or 10 for `overhead`).
-    pub launches: Option<Template>,
-    /// Launches of each variant that are not counted (default 0, or 1 for `overhead`).
-    pub warmup_launches: Option<u16>,
-    /// The repeat of noisy variants: `false`, or its thresholds.
-    pub stability: Option<Either<bool, Stability>>,
-    /// Measures what the second of two variants costs beyond the first.
-    pub overhead: Option<bool>,
-    /// The most that it may cost. It implies `overhead`.
-    pub max_overhead: Option<Percent>,
-    pub limits: List<Limit>,
-    /// How much slower than its baseline a group may be (default 5%).
-    pub tolerance: Option<Percent>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// One process.
@@ -226,27 +144,6 @@ pub enum Shape {
     ClientServer,
     Multinode,
     Ranks,
-}
-
-impl Kind {
-    /// Its shape, if it has only one.
-    pub fn shape(self) -> Option<Shape> {
-        match self {
-            Self::Unit => Some(Shape::Unit),
-            Self::ClientServer => Some(Shape::ClientServer),
-            Self::Multinode => Some(Shape::Multinode),
-            Self::Ranks | Self::Straggler => Some(Shape::Ranks),
-            Self::Sweep | Self::Benchmark | Self::Rust => None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Start {
-    Together,
-    /// Each client starts when the one before has passed.
-    Sequential,
 }
 
 /// Rows of values, or the name of a list of them.
@@ -279,8 +176,12 @@ impl Ready {
             Some(Either::Short(word)) if word.0.as_str() != "socket" => {
                 Self { output: Some(word.clone()), ..Self::default() }
             }
-            _ => Self { socket: true, ..Self::default() },
+            _ => Self::on_socket(),
         }
+    }
+
+    pub fn on_socket() -> Self {
+        Self { socket: true, ..Self::default() }
     }
 }
 
@@ -313,10 +214,50 @@ impl Spec {
         }
     }
 
+    /// The keys under `server` or `client`.
+    pub fn only_for(&self, role: Role) -> Option<&Self> {
+        match self.side(role) {
+            Some(Either::Long(layer)) => Some(&layer.value),
+            Some(Either::Short(_)) | None => None,
+        }
+    }
+
     /// This layer, and its keys for one role.
     pub fn for_role(&self, role: Role) -> impl Iterator<Item = &Self> {
-        let own = if let Some(Either::Long(layer)) = self.side(role) { Some(&layer.value) } else { None };
-        std::iter::once(self).chain(own)
+        std::iter::once(self).chain(self.only_for(role))
+    }
+
+    /// Whether its `if` holds, if it has one.
+    pub fn applies_in(&self, scope: &Scope) -> Result<bool, TemplateError> {
+        self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(scope))
+    }
+
+    /// Its own expressions, without those of the layers within it.
+    pub fn expressions(&self) -> Expressions {
+        let mut found = Expressions::default();
+        found.add("when", Evaluated::WhenPlanned, self.when.iter());
+        found.add("if", Evaluated::WhenPlanned, &self.condition);
+        found.add("assert", Evaluated::AfterTheTest, self.assert.iter());
+        for requirement in self.requires.iter() {
+            match requirement {
+                Either::Short(program) => found.add_texts("requires", Evaluated::AtLaunch, [program]),
+                Either::Long(Requirement { program, provider, reason, check, expr, .. }) => {
+                    found.add_texts("requires", Evaluated::AtLaunch, [program, provider, reason].into_iter().flatten());
+                    found.add("requires", Evaluated::AtLaunch, check.iter().flat_map(Words::placeholders));
+                    found.add("requires", Evaluated::OnHosts, expr);
+                }
+            }
+        }
+        found.add("command", Evaluated::AtLaunch, self.command.iter().flat_map(Words::placeholders));
+        found.add("args", Evaluated::AtLaunch, self.args.iter().flat_map(Words::placeholders));
+        for role in [Role::Server, Role::Client] {
+            if let Some(Either::Short(command)) = self.side(role) {
+                found.add(role.name(), Evaluated::AtLaunch, command.placeholders());
+            }
+        }
+        found.add_texts("env", Evaluated::AtLaunch, self.env.values());
+        found.add_texts("cwd", Evaluated::AtLaunch, &self.cwd);
+        found
     }
 
     pub fn command_for(&self, role: Role) -> Option<&Words> {

@@ -155,6 +155,11 @@ impl Expr {
         self.0.names.iter().map(String::as_str)
     }
 
+    /// Whether it reads this name, or an attribute of it.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.names().any(|path| path.split('.').next() == Some(name))
+    }
+
     pub fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
         let Compiled { source, code, as_text, .. } = &*self.0;
         let value = code.eval(scope.to_value()).map_err(|error| TemplateError::invalid(source, &error))?;

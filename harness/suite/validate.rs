@@ -1,15 +1,16 @@
 //! Checks that need more than one key: keys out of place, unknown marks, unknown placeholders.
 
-use super::Test;
 use super::facts::{BUILT_IN_FACTS, FactPath, When};
 use super::fixtures::Fixtures;
+use super::keys::{Evaluated, Kinds, all_groups};
 use super::setup::{self, Definitions, GIVEN_VALUES, Lifetime, Used};
-use super::spec::{Kind, Layer, ROLE_KEYS, Requirement, Shape, Spec, TEST_ONLY_KEYS};
+use super::spec::{Layer, ROLE_KEYS, Requirement, Shape, Spec, TEST_ONLY_KEYS};
 use super::template::{Expr, Template};
+use super::test::Test;
 use super::words::Words;
 use crate::input::{InputError, UnknownName, unknown};
 use crate::model::Role;
-use crate::yaml::{Document, Either};
+use crate::yaml::{Document, Either, field_names};
 
 /// Names whose values differ from launch to launch. Words that use them are not in the base command.
 pub const LAUNCH_NAMES: &[&str] = &[
@@ -32,8 +33,8 @@ pub const LAUNCH_NAMES: &[&str] = &[
 const PROCESS_NAMES: &[&str] = &["role", "memory", "rank", "world_size"];
 const CASE_NAMES: &[&str] = &["provider", "vars", "selected_by"];
 
-pub fn fixtures(file: &Fixtures, document: &Document, marks: &[&String]) -> Result<(), InputError> {
-    let checker = Checker { document, marks, names: None };
+pub fn fixtures(file: &Fixtures, document: &Document, marks: &[&String], kinds: Kinds) -> Result<(), InputError> {
+    let checker = Checker { document, marks, kinds, names: None };
     for parameter in file.parameters.values() {
         parameter.values.values().chain(&parameter.other).try_for_each(|layer| checker.rule(layer))?;
     }
@@ -81,7 +82,7 @@ fn fixture_placeholders(test: &Test, params: &[&str], vars: &[&str]) -> Result<(
 }
 
 /// `vars` are the variables that the run itself defines.
-pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str]) -> Result<(), InputError> {
+pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str], kinds: Kinds) -> Result<(), InputError> {
     let marks = &fixtures.marks.keys().collect::<Vec<_>>();
     let facts = BUILT_IN_FACTS.into_iter().chain(fixtures.facts.keys().map(String::as_str)).collect();
     if let Some(name) = test
@@ -103,7 +104,7 @@ pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str]) -> Result<(), Input
     fixture_placeholders(test, &params, vars)?;
     let vars: Vec<&str> = vars.iter().copied().chain(test.vars.keys().map(String::as_str)).collect();
     let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars, facts, fixtures: &test.fixtures };
-    let checker = Checker { document: &test.document, marks, names: Some(names) };
+    let checker = Checker { document: &test.document, marks, kinds, names: Some(names) };
     checker.test_layer(&test.defaults)?;
     checker.test_layer(&test.own)?;
 
@@ -116,33 +117,26 @@ pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str]) -> Result<(), Input
 /// A key that would be ignored is a mistake.
 fn applies(key: &str, test: &Test) -> bool {
     match key {
-        "server" | "client" | "stop_server" => matches!(test.shape, Shape::ClientServer | Shape::Multinode),
+        "server" | "client" => matches!(test.shape, Shape::ClientServer | Shape::Multinode),
         "ready" => test.shape != Shape::Unit,
-        "clients" | "clients_on" | "start" => test.shape == Shape::Multinode,
         "allow_failure" => test.shape != Shape::Ranks,
-        "ranks" | "resources" | "launcher" | "launcher_args" | "start_timeout" | "health_timeout"
-        | "replica_group_size" | "counters" | "faults" => test.shape == Shape::Ranks,
-        "max_restarts" | "expect" => test.kind == Kind::Ranks,
-        "sections"
-        | "sample_pattern"
-        | "warmup_samples"
-        | "min_samples"
-        | "report_interval"
-        | "max_time"
-        | "scores"
-        | "print_ranks"
-        | "individual_threshold"
-        | "floor"
-        | "stop_if_detected"
-        | "expect_flagged"
-        | "expect_report" => test.kind == Kind::Straggler,
-        "threshold" => matches!(test.kind, Kind::Straggler | Kind::Sweep),
-        "over" => test.kind == Kind::Sweep,
-        "shape" | "parser" | "output_file" => matches!(test.kind, Kind::Benchmark | Kind::Sweep),
-        "variants" | "launches" | "warmup_launches" | "stability" | "overhead" | "max_overhead" | "limits"
-        | "tolerance" => test.kind == Kind::Benchmark,
-        _ => true,
+        "shape" => test.syntax.shape.is_none(),
+        "variants" => test.syntax.has_variants,
+        _ if field_names::<Spec>().contains(&key) => true,
+        _ => test.syntax.keys.iter().any(|group| group.shapes.contains(&test.shape) && (group.names)().contains(&key)),
     }
+}
+
+/// Refuses a key that no kind of test has.
+pub fn known_keys(layer: &Layer, document: &Document, kinds: Kinds) -> Result<(), InputError> {
+    let common = field_names::<Spec>();
+    for key in layer.keys.iter().filter(|key| !common.contains(&key.as_str())) {
+        let of_kinds = all_groups(kinds).into_iter().flat_map(|group| (group.names)());
+        if !of_kinds.clone().any(|known| *known == key.value) {
+            return Err(document.error(key.node, unknown("key", key, of_kinds.chain(common))));
+        }
+    }
+    Ok(())
 }
 
 struct Names<'a> {
@@ -152,20 +146,10 @@ struct Names<'a> {
     fixtures: &'a [Used],
 }
 
-/// When an expression is evaluated, which decides what it sees.
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Plan,
-    Launch,
-    /// It sees what is known of the hosts.
-    Hosts,
-    /// It also sees how that changed while the test ran.
-    Assertion,
-}
-
 struct Checker<'a> {
     document: &'a Document,
     marks: &'a [&'a String],
+    kinds: Kinds,
     /// Absent for fixtures, whose placeholders depend on the test that uses them.
     names: Option<Names<'a>>,
 }
@@ -183,6 +167,7 @@ impl Checker<'_> {
     }
 
     fn refuse_keys(&self, layer: &Layer, refused: impl Fn(&str) -> bool, why: &str) -> Result<(), InputError> {
+        known_keys(layer, self.document, self.kinds)?;
         match layer.keys.iter().find(|key| refused(key)) {
             Some(key) => Err(self.document.error(key.node, format!("`{}` {why}", key.value))),
             None => Ok(()),
@@ -205,9 +190,6 @@ impl Checker<'_> {
         if let Some(name) = layer.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return error("env", format!("`{name}` is not a variable's name"));
         }
-        if layer.limits.iter().any(|limit| limit.at_most.is_none() && limit.at_least.is_none()) {
-            return error("limits", "a limit needs `at_most` or `at_least`".to_owned());
-        }
         for requirement in layer.requires.iter() {
             if let Either::Long(Requirement { program, provider, check, expr, .. }) = requirement
                 && [program.is_some(), provider.is_some(), check.is_some(), expr.is_some()]
@@ -222,10 +204,16 @@ impl Checker<'_> {
                 );
             }
         }
-        for (key, stage, expr) in expressions(layer) {
-            if let Some(Err(message)) = self.names.as_ref().map(|names| names.check(expr, stage)) {
-                return error(key, message.to_string());
+        let mut expressions = layer.expressions();
+        if layer.has_other_keys() {
+            for group in all_groups(self.kinds) {
+                let checked = (group.check)(layer, &mut expressions);
+                checked.map_err(|error| self.document.error(error.node.unwrap_or(layer.node), error.message))?;
             }
+        }
+        let Some(names) = &self.names else { return Ok(()) };
+        for (key, when, expr) in &expressions.0 {
+            names.check(expr, *when).map_err(|message| self.document.error(layer.node_of(key), message))?;
         }
         Ok(())
     }
@@ -240,7 +228,7 @@ enum NameError {
 }
 
 impl Names<'_> {
-    fn check(&self, expr: &Expr, stage: Stage) -> Result<(), NameError> {
+    fn check(&self, expr: &Expr, when: Evaluated) -> Result<(), NameError> {
         for path in expr.names() {
             let mut parts = path.split('.');
             let name = parts.next().unwrap_or_default();
@@ -258,9 +246,10 @@ impl Names<'_> {
                     )
                     .into());
                 }
-                _ if self.case.contains(&name) || (is_late && stage == Stage::Launch) => {}
-                _ if let Some(fact) = FactPath::parse(path)
-                    .filter(|it| stage == Stage::Assertion || (stage == Stage::Hosts && it.when == When::Always)) =>
+                _ if self.case.contains(&name) || (is_late && when == Evaluated::AtLaunch) => {}
+                _ if let Some(fact) = FactPath::parse(path).filter(|it| {
+                    when == Evaluated::AfterTheTest || (when == Evaluated::OnHosts && it.when == When::Always)
+                }) =>
                 {
                     if !self.facts.contains(&fact.name) {
                         return Err(unknown("fact", fact.name, &self.facts).into());
@@ -276,60 +265,4 @@ impl Names<'_> {
         }
         Ok(())
     }
-}
-
-pub fn mentions(spec: &Spec, name: &str) -> bool {
-    expressions(spec).iter().any(|(_, _, expr)| expr.names().any(|path| path.split('.').next() == Some(name)))
-}
-
-/// Every expression of a layer, with the key that it is under.
-fn expressions(spec: &Spec) -> Vec<(&'static str, Stage, &Expr)> {
-    fn in_words<'a>(words: impl IntoIterator<Item = &'a Words>) -> Vec<&'a Expr> {
-        words.into_iter().flat_map(Words::placeholders).collect()
-    }
-    fn in_text<'a>(templates: impl IntoIterator<Item = &'a Template>) -> Vec<&'a Expr> {
-        templates.into_iter().flat_map(Template::placeholders).collect()
-    }
-    let short = |role| if let Some(Either::Short(words)) = spec.side(role) { Some(words) } else { None };
-    let required = spec.requires.iter().flat_map(|requirement| match requirement {
-        Either::Short(program) => in_text([program]),
-        Either::Long(long) => {
-            [in_text([&long.program, &long.provider, &long.reason].into_iter().flatten()), in_words(&long.check)]
-                .concat()
-        }
-    });
-    let on_hosts =
-        spec.requires.iter().filter_map(|it| if let Either::Long(long) = it { long.expr.as_ref() } else { None });
-    let counts = spec.ranks.iter().flat_map(|ranks| match ranks {
-        Either::Short(count) => in_text([count]),
-        Either::Long(spread) => in_text(spread.count.iter().chain(&spread.per_host)),
-    });
-    let sums = spec.counters.values().flat_map(|sums| match sums {
-        Either::Short(total) => in_text([total]),
-        Either::Long(it) => in_text([&it.total, &it.per_group, &it.per_rank, &it.per_process].into_iter().flatten()),
-    });
-    let by_key = [
-        ("when", Stage::Plan, spec.when.iter().collect()),
-        ("if", Stage::Plan, spec.condition.iter().collect()),
-        ("clients", Stage::Plan, in_text(&spec.clients)),
-        ("ranks", Stage::Plan, counts.collect()),
-        ("resources", Stage::Plan, in_text(spec.resources.values())),
-        ("launcher", Stage::Plan, in_text(&spec.launcher)),
-        ("launcher_args", Stage::Plan, in_words(&spec.launcher_args)),
-        ("replica_group_size", Stage::Plan, in_text(&spec.replica_group_size)),
-        ("counters", Stage::Launch, sums.collect()),
-        ("over", Stage::Plan, in_text(&spec.over)),
-        ("launches", Stage::Plan, in_text(&spec.launches)),
-        ("output_file", Stage::Launch, in_text(&spec.output_file)),
-        ("assert", Stage::Assertion, spec.assert.iter().collect()),
-        ("requires", Stage::Launch, required.collect()),
-        ("requires", Stage::Hosts, on_hosts.collect()),
-        ("command", Stage::Launch, in_words(&spec.command)),
-        ("args", Stage::Launch, in_words(&spec.args)),
-        ("server", Stage::Launch, in_words(short(Role::Server))),
-        ("client", Stage::Launch, in_words(short(Role::Client))),
-        ("env", Stage::Launch, in_text(spec.env.values())),
-        ("cwd", Stage::Launch, in_text(&spec.cwd)),
-    ];
-    by_key.into_iter().flat_map(|(key, stage, all)| all.into_iter().map(move |expr| (key, stage, expr))).collect()
 }

@@ -20,12 +20,12 @@ pub const BY_QUOTING: &str = "$scalar";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Error {
+pub struct NodeError {
     pub node: Option<NodeId>,
     pub message: String,
 }
 
-impl serde::de::Error for Error {
+impl serde::de::Error for NodeError {
     fn custom<T: Display>(message: T) -> Self {
         Self { node: None, message: message.to_string() }
     }
@@ -43,27 +43,27 @@ impl serde::de::Error for Error {
     }
 }
 
-pub fn from_node<T: DeserializeOwned>(node: &Node) -> Result<T, Error> {
+pub fn from_node<T: DeserializeOwned>(node: &Node) -> Result<T, NodeError> {
     node.placed(T::deserialize(node))
 }
 
 impl Node {
     /// Gives an error this node's place, unless a deeper node has claimed it.
-    fn placed<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        result.map_err(|error| Error { node: error.node.or(Some(self.id)), ..error })
+    fn placed<T>(&self, result: Result<T, NodeError>) -> Result<T, NodeError> {
+        result.map_err(|error| NodeError { node: error.node.or(Some(self.id)), ..error })
     }
 
-    fn expected<T>(&self, wanted: &str) -> Result<T, Error> {
+    fn expected<T>(&self, wanted: &str) -> Result<T, NodeError> {
         let found = match &self.content {
             Content::Null => "nothing".to_owned(),
             Content::Scalar { text, .. } => format!("`{text}`"),
             Content::List(_) => "a list".to_owned(),
             Content::Map(_) => "a mapping".to_owned(),
         };
-        self.placed(Err(Error::custom(format!("expected {wanted}, found {found}"))))
+        self.placed(Err(NodeError::custom(format!("expected {wanted}, found {found}"))))
     }
 
-    fn text(&self, wanted: &str) -> Result<&str, Error> {
+    fn text(&self, wanted: &str) -> Result<&str, NodeError> {
         match &self.content {
             Content::Scalar { text, .. } => Ok(text),
             _ => self.expected(wanted),
@@ -73,7 +73,7 @@ impl Node {
 
 macro_rules! parse_numbers {
     ($($method:ident => $visit:ident, $wanted:literal;)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
             match self.text($wanted)?.trim().parse() {
                 Ok(number) => self.placed(visitor.$visit(number)),
                 Err(_) => self.expected($wanted),
@@ -83,9 +83,9 @@ macro_rules! parse_numbers {
 }
 
 impl<'de> Deserializer<'de> for &'de Node {
-    type Error = Error;
+    type Error = NodeError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         match &self.content {
             Content::Null => self.placed(visitor.visit_unit()),
             Content::Scalar { .. } => self.deserialize_str(visitor),
@@ -94,7 +94,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         match self.text("true or false")?.to_lowercase().as_str() {
             "true" | "yes" | "y" | "on" | "1" => visitor.visit_bool(true),
             "false" | "no" | "n" | "off" | "0" => visitor.visit_bool(false),
@@ -112,19 +112,23 @@ impl<'de> Deserializer<'de> for &'de Node {
         deserialize_f64 => visit_f64, "a number";
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         self.placed(visitor.visit_borrowed_str(self.text("text")?))
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         self.placed(if matches!(self.content, Content::Null) { visitor.visit_none() } else { visitor.visit_some(self) })
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, NodeError> {
         self.placed(match (name, &self.content) {
             (WITH_ID, _) => visitor.visit_seq(IdThenValue { node: self, id_given: false }),
             (BY_SHAPE, Content::Map(_)) | (BY_QUOTING, Content::Scalar { typed: true, .. }) => visitor.visit_some(self),
@@ -132,7 +136,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         })
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         let items = match &self.content {
             Content::Null => &[],
             Content::List(items) => items.as_slice(),
@@ -141,7 +145,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         self.placed(visitor.visit_seq(Items(items.iter())))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         let entries = match &self.content {
             Content::Null => &[],
             Content::Map(entries) => entries.as_slice(),
@@ -155,7 +159,7 @@ impl<'de> Deserializer<'de> for &'de Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Error> {
+    ) -> Result<V::Value, NodeError> {
         self.deserialize_map(visitor)
     }
 
@@ -164,12 +168,12 @@ impl<'de> Deserializer<'de> for &'de Node {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Error> {
+    ) -> Result<V::Value, NodeError> {
         let text = self.text(&format!("one of {}", variants.join(", ")))?;
         self.placed(visitor.visit_enum(text.into_deserializer()))
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NodeError> {
         visitor.visit_unit()
     }
 
@@ -184,9 +188,9 @@ struct IdThenValue<'de> {
 }
 
 impl<'de> SeqAccess<'de> for IdThenValue<'de> {
-    type Error = Error;
+    type Error = NodeError;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, NodeError> {
         if std::mem::replace(&mut self.id_given, true) {
             seed.deserialize(self.node).map(Some)
         } else {
@@ -198,9 +202,9 @@ impl<'de> SeqAccess<'de> for IdThenValue<'de> {
 struct Items<'de>(std::slice::Iter<'de, Node>);
 
 impl<'de> SeqAccess<'de> for Items<'de> {
-    type Error = Error;
+    type Error = NodeError;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, NodeError> {
         self.0.next().map(|item| item.placed(seed.deserialize(item))).transpose()
     }
 }
@@ -211,15 +215,15 @@ struct Entries<'de> {
 }
 
 impl<'de> MapAccess<'de> for Entries<'de> {
-    type Error = Error;
+    type Error = NodeError;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, NodeError> {
         let Some((key, value)) = self.rest.next() else { return Ok(None) };
         self.value = value;
         key.placed(seed.deserialize(key)).map(Some)
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, NodeError> {
         self.value.placed(seed.deserialize(self.value))
     }
 }

@@ -50,10 +50,8 @@ impl Document {
             tree::Error::Syntax { line: None, message } => InputError::at(&self.name, message),
             tree::Error::At(node, message) => self.error(node, message),
         })?;
-        if let Some(Content::List(items)) = root.child(list) {
-            items.retain_mut(
-                |item| !matches!(item.child("name"), Some(Content::Scalar { text, .. }) if !is_wanted(text)),
-            );
+        if let Some(Content::List(items)) = root.get_mut(list) {
+            items.retain(|item| !matches!(item.get("name"), Some(Content::Scalar { text, .. }) if !is_wanted(text)));
         }
         de::from_node(&root).map_err(|error| self.error(error.node.unwrap_or_default(), error.message))
     }

@@ -5,10 +5,13 @@
 
 mod de;
 mod document;
+mod keyed;
 mod tree;
 mod values;
 
+pub use de::NodeError;
 pub use document::Document;
+pub use keyed::{Keyed, field_names};
 pub use tree::NodeId;
 pub(crate) use values::inline_schema;
-pub use values::{At, Bytes, Either, Keyed, List, Pattern, Percent, Scalar, Seconds, parse_duration};
+pub use values::{At, Bytes, Either, List, Pattern, Percent, Scalar, Seconds, Threshold, parse_duration};

@@ -16,13 +16,13 @@ const MAX_EXPANDED_BYTES: usize = 128 << 20;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct NodeId(pub(super) u32);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Node {
     pub id: NodeId,
     pub content: Content,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Content {
     Null,
     /// `typed` is set for an unquoted number or boolean.
@@ -36,7 +36,21 @@ pub enum Content {
 
 impl Node {
     /// The value under a key, if this is a mapping.
-    pub fn child(&mut self, key: &str) -> Option<&mut Content> {
+    pub fn get(&self, key: &str) -> Option<&Content> {
+        let Content::Map(entries) = &self.content else { return None };
+        entries.iter().find(|(own, _)| key_text(own).is_ok_and(|own| own == key)).map(|(_, value)| &value.content)
+    }
+
+    pub fn has_value_containing(&self, wanted: &str) -> bool {
+        match &self.content {
+            Content::Null => false,
+            Content::Scalar { text, .. } => text.contains(wanted),
+            Content::List(items) => items.iter().any(|item| item.has_value_containing(wanted)),
+            Content::Map(entries) => entries.iter().any(|(_, value)| value.has_value_containing(wanted)),
+        }
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Content> {
         let Content::Map(entries) = &mut self.content else { return None };
         entries
             .iter_mut()

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::json_schema;
@@ -63,7 +64,7 @@ impl<T: std::hash::Hash> std::hash::Hash for At<T> {
 }
 
 /// Reads one node as two types.
-struct Twice<A, B>(PhantomData<(A, B)>);
+pub(super) struct Twice<A, B>(pub PhantomData<(A, B)>);
 
 impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Visitor<'de> for Twice<A, B> {
     type Value = (NodeId, A, B);
@@ -87,38 +88,6 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     }
 }
 
-/// A mapping's value, with the keys that were written and their places.
-#[derive(Debug, Clone, Default)]
-pub struct Keyed<T> {
-    pub node: NodeId,
-    pub keys: Vec<At<String>>,
-    pub value: T,
-}
-
-impl<T> Keyed<T> {
-    /// The place of a key, or of the mapping where the key is absent.
-    pub fn node_of(&self, key: &str) -> NodeId {
-        self.keys.iter().find(|written| written.value == key).map_or(self.node, |written| written.node)
-    }
-}
-
-impl<T> Deref for Keyed<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let twice = Twice::<T, indexmap::IndexMap<At<String>, IgnoredAny>>(PhantomData);
-        let (node, value, keys) = deserializer.deserialize_newtype_struct(de::WITH_ID, twice)?;
-        Ok(Self { node, keys: keys.into_keys().collect(), value })
-    }
-}
-
-inline_schema!(Keyed<T> where T, |generator| generator.subschema_for::<T>());
 inline_schema!(At<T> where T, |generator| generator.subschema_for::<T>());
 
 /// A key with a short form and a long form, which is a mapping.
@@ -128,7 +97,7 @@ pub enum Either<S, L> {
     Long(L),
 }
 
-struct TwoForms<S, L>(PhantomData<(S, L)>);
+pub(super) struct TwoForms<S, L>(pub PhantomData<(S, L)>);
 
 impl<'de, S: Deserialize<'de>, L: Deserialize<'de>> Visitor<'de> for TwoForms<S, L> {
     type Value = Either<S, L>;
@@ -203,14 +172,14 @@ inline_schema!(Scalar, |_| json_schema!({"type": ["string", "number", "boolean",
 /// A regular expression, searched in bytes because programs print anything.
 #[derive(Debug, Clone, serde::Deserialize)]
 #[serde(try_from = "String")]
-pub struct Pattern(pub regex::bytes::Regex);
+pub struct Pattern(pub Arc<regex::bytes::Regex>);
 
 impl std::str::FromStr for Pattern {
     type Err = BadRegex;
 
     fn from_str(text: &str) -> Result<Self, BadRegex> {
         let built = regex::bytes::RegexBuilder::new(text).multi_line(true).crlf(true).build();
-        built.map(Self).map_err(|error| BadRegex::new(text, &error))
+        built.map(|regex| Self(Arc::new(regex))).map_err(|error| BadRegex::new(text, &error))
     }
 }
 
@@ -287,3 +256,19 @@ pub fn parse_duration(text: &str) -> Result<Duration, BadValue> {
         _ => Err(BadValue::new(text, "a duration; write seconds, or 250ms, 90s, 5m or 1h, up to a year")),
     }
 }
+
+/// A ratio of speeds, under which something counts as slow.
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Threshold(pub f64);
+
+impl TryFrom<String> for Threshold {
+    type Error = BadValue;
+
+    fn try_from(text: String) -> Result<Self, BadValue> {
+        let ratio = text.parse().ok().filter(|&ratio| ratio > 0.0 && ratio < 1.0);
+        ratio.map(Self).ok_or_else(|| BadValue::new(&text, "a threshold, which is a number between 0 and 1"))
+    }
+}
+
+inline_schema!(Threshold, |_| json_schema!({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}));

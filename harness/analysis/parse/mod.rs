@@ -1,44 +1,21 @@
-//! From a benchmark's output to rows of measurements.
+//! From a benchmark's output to samples.
 
 mod nccl;
 mod nccl_json;
+mod row;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
 use crate::input::{BadRegex, UnknownName, unknown};
-use crate::model::metric::Variant;
+use crate::model::metric::{Sample, Source};
 use crate::model::parse_bytes;
-
-/// One sample.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Row {
-    /// What else the output says of it, such as its data type. Rows that differ here are kept apart.
-    pub labels: Variant,
-    pub size_bytes: u64,
-    pub placement: Option<&'static str>,
-    pub time_us: f64,
-    pub bandwidth_gbs: Option<f64>,
-}
-
-/// What makes a benchmark fail, whatever its exit code.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
-    #[error("no rows of results")]
-    NoRows,
-    #[error("the table is cut short: {0}")]
-    CutShort(String),
-    #[error("wrong elements: {0}")]
-    WrongElements(String),
-    #[error("the ranks each ran alone, as a build without MPI does: {0}")]
-    RanAlone(String),
-    #[error("it reports a failure: {0}")]
-    Reported(String),
-}
+pub use row::Flaw;
+use row::{Row, fixed};
 
 #[derive(Debug, Clone)]
 pub enum Parser {
@@ -97,42 +74,36 @@ impl std::str::FromStr for Parser {
 static LAUNCHER_LABEL: LazyLock<Regex> =
     LazyLock::new(|| fixed(r"(?m)\[[\w@.-]+,[0-9]+\] ?<std(?:out|err)>:|^\[(?:default|rank)?[0-9]+\]:?|^ *[0-9]+: "));
 
-/// A regex that is written in this program.
-fn fixed(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the tests compile every fixed regex")
+/// What one process printed.
+pub struct Output {
+    pub text: String,
+    pub source: Arc<Source>,
 }
 
 impl Parser {
-    /// The rows of one launch. `outputs` are those of its processes, the most telling first, and
-    /// `ranks` is their number where they must have worked together.
-    pub fn parse(&self, outputs: &[impl AsRef<str>], ranks: usize) -> Result<Vec<Row>, Flaw> {
-        let mut found: Option<Vec<Row>> = None;
-        for output in outputs.iter().map(AsRef::as_ref) {
-            let is_json = output.trim_start().starts_with('{') && output.contains("\"nccl_version\"");
+    /// The samples of each of one launch's processes that printed any. `ranks` is the number of
+    /// processes where they must have worked together.
+    pub fn parse(&self, outputs: &[Output], ranks: usize) -> Result<Vec<Vec<Sample>>, Flaw> {
+        let mut found = Vec::new();
+        for Output { text, source } in outputs {
+            let is_json = text.trim_start().starts_with('{') && text.contains("\"nccl_version\"");
             let is_nccl =
-                matches!(self, Self::Nccl) || (matches!(self, Self::Auto) && (is_json || nccl::is_its_output(output)));
-            let parsed = match self {
-                Self::Pattern(pattern) => by_pattern(pattern, output),
-                _ if is_nccl && is_json => nccl_json::parse(output, ranks),
-                _ if is_nccl => nccl::parse(&LAUNCHER_LABEL.replace_all(output, ""), ranks),
-                _ => table::parse(&LAUNCHER_LABEL.replace_all(output, "")),
+                matches!(self, Self::Nccl) || (matches!(self, Self::Auto) && (is_json || nccl::is_its_output(text)));
+            let rows = match self {
+                Self::Pattern(pattern) => by_pattern(pattern, text)?,
+                _ if is_nccl && is_json => nccl_json::parse(text, ranks)?,
+                _ if is_nccl => nccl::parse(&LAUNCHER_LABEL.replace_all(text, ""), ranks)?,
+                _ => table::parse(&LAUNCHER_LABEL.replace_all(text, ""))?,
             };
-            match parsed? {
-                rows if rows.is_empty() => {}
-                _ if is_nccl && ranks > 1 && found.is_some() => {
-                    return Err(Flaw::RanAlone("several printed a table".to_owned()));
-                }
-                rows => drop(found.get_or_insert(rows)),
+            if rows.is_empty() {
+                continue;
             }
+            if is_nccl && ranks > 1 && !found.is_empty() {
+                return Err(Flaw::RanAlone("several printed a table".to_owned()));
+            }
+            found.push(row::into_samples(rows, source)?);
         }
-        let rows = found.ok_or(Flaw::NoRows)?;
-        match rows.iter().find(|row| !(0.0..1e18).contains(&row.time_us)) {
-            Some(row) => Err(Flaw::Reported(format!("the time for {} bytes is {}", row.size_bytes, row.time_us))),
-            None => Ok(rows
-                .into_iter()
-                .map(|row| Row { bandwidth_gbs: row.bandwidth_gbs.filter(|it| it.is_finite()), ..row })
-                .collect()),
-        }
+        if found.is_empty() { Err(Flaw::NoRows) } else { Ok(found) }
     }
 }
 
@@ -146,8 +117,4 @@ fn by_pattern(pattern: &Regex, output: &str) -> Result<Vec<Row>, Flaw> {
         Ok(Row { size_bytes, time_us, bandwidth_gbs, ..Row::default() })
     };
     output.lines().flat_map(|line| pattern.captures_iter(line)).map(row).collect()
-}
-
-fn quoted(line: &str) -> String {
-    format!("`{:.160}`", line.split_whitespace().collect::<Vec<_>>().join(" "))
 }

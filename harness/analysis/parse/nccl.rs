@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Flaw, Row, fixed, quoted};
+use super::row::{Flaw, Row, fixed, quoted};
 
 pub const PLACEMENTS: [&str; 2] = ["out_of_place", "in_place"];
 
@@ -94,7 +94,7 @@ fn without_log<'a>(line: &'a str, hosts: &mut BTreeSet<String>) -> &'a str {
 
 /// What one start of the program has printed so far.
 #[derive(Default)]
-struct Launch {
+struct Printout {
     collective: Option<String>,
     header: Option<Header>,
     /// Each rank's host.
@@ -105,7 +105,7 @@ struct Launch {
     pending: Vec<String>,
 }
 
-impl Launch {
+impl Printout {
     fn add_cells(&mut self, words: &[&str]) -> Result<(), Flaw> {
         let Some(header) = &self.header else { return Ok(()) };
         let is_count = |word: &str| word.parse::<u64>().is_ok();
@@ -152,7 +152,7 @@ fn are_separate_copies(first: &[String], second: &[String]) -> bool {
 }
 
 pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
-    let (mut rows, mut launch, mut hosts) = (Vec::new(), Launch::default(), BTreeSet::new());
+    let (mut rows, mut launch, mut hosts) = (Vec::new(), Printout::default(), BTreeSet::new());
     let mut earlier: Option<Vec<String>> = None;
     for line in text.lines() {
         let line = without_log(line, &mut hosts).trim_start();
@@ -180,7 +180,7 @@ pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
                 return Err(Flaw::WrongElements(quoted(line)));
             }
             launch.check_no_row_is_open()?;
-            let Launch { collective, devices, is_list_cut, rows: mut own, .. } = std::mem::take(&mut launch);
+            let Printout { collective, devices, is_list_cut, rows: mut own, .. } = std::mem::take(&mut launch);
             check_together(&own, if is_list_cut { 0 } else { devices.len() }, ranks)?;
             if earlier.as_ref().is_some_and(|earlier| are_separate_copies(earlier, &devices)) {
                 return Err(Flaw::RanAlone("rank 0 is listed twice".to_owned()));

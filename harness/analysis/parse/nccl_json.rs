@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::nccl::{PLACEMENTS, check_together};
-use super::{Flaw, Row};
+use super::row::{Flaw, Row};
 
 pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
     // It writes infinity bare, which is not JSON.

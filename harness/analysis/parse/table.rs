@@ -1,6 +1,6 @@
 //! The tables of fabtests, `fi_pingpong` and the built-in programs.
 
-use super::{Flaw, Row, quoted};
+use super::row::{Flaw, Row, quoted};
 use crate::model::parse_bytes;
 
 const CORRUPTION: [&str; 3] = ["data check error", "corrupted message", "wrong data"];

@@ -9,12 +9,16 @@ const DEVICES: &str =
 const FOOTER: &str = "# Out of bounds values : 0 OK\n";
 const ROW: &str = "  8 2 float sum -1 1.5 0.1 0.2 0 2.5 0.1 0.3 0\n";
 
-fn parse(text: &str) -> Result<Vec<Row>, Flaw> {
-    Parser::Auto.parse(&[text], 1)
+fn parse_with(parser: &Parser, text: &str) -> Result<Vec<Sample>, Flaw> {
+    Ok(parser.parse(&[Output { text: text.to_owned(), source: Arc::default() }], 1)?.concat())
+}
+
+fn parse(text: &str) -> Result<Vec<Sample>, Flaw> {
+    parse_with(&Parser::Auto, text)
 }
 
 fn times(text: &str) -> Vec<f64> {
-    parse(text).unwrap().iter().map(|row| row.time_us).collect()
+    parse(text).unwrap().iter().filter(|sample| sample.metric.name == "time").map(|sample| sample.value).collect()
 }
 
 #[rstest]
@@ -61,7 +65,7 @@ fn flaws_are_found(#[case] text: String, #[case] flaw: &str) {
 fn the_other_formats() {
     let named =
         parse("name bytes iters total time MB/sec usec/xfer Mxfers/sec\n64 lat 1.5k 1k 9m 0.01s 500 3 1\n").unwrap();
-    assert_eq!((named[0].size_bytes, named[0].time_us, named[0].bandwidth_gbs), (1536, 3.0, Some(0.5)));
+    assert_eq!((named[0].labels.size_bytes, named[0].value, named[1].value), (Some(1536), 3.0, 0.5));
     assert_eq!(
         times("bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n1m 10 =10 20m 0.02s 1193.05 878.9 0.00"),
         [878.9]
@@ -69,8 +73,8 @@ fn the_other_formats() {
     let json = r#"{"nccl_version": 1, "out_of_bounds": {"count": 0, "okay": "true"},
         "results": [{"size": 8, "out_of_place": {"time": 1.5, "bus_bw":inf, "nwrong": null}, "in_place": {"cpu_time": 2.5}}]}"#;
     assert_eq!(times(json), [1.5, 2.5]);
-    let rows = r"(?<size>\w+): (?<ms>\S+) ms".parse::<Parser>().unwrap().parse(&["2K: 4 ms"], 1).unwrap();
-    assert_eq!((rows[0].size_bytes, rows[0].time_us), (2048, 4000.0));
+    let samples = parse_with(&r"(?<size>\w+): (?<ms>\S+) ms".parse().unwrap(), "2K: 4 ms").unwrap();
+    assert_eq!((samples[0].labels.size_bytes, samples[0].value), (Some(2048), 4000.0));
 }
 
 proptest! {
@@ -96,6 +100,6 @@ proptest! {
     fn noise_gives_a_flaw_or_sound_rows(
         text in r#"((#|size|bytes|name|root|time|busbw|usec/xfer|#wrong|8|-1|1e999|nan|é|float|h:1:2 \[0\] NCCL INFO|Out of bounds values|verified)[ \n]?){0,60}"#,
     ) {
-        prop_assert!(parse(&text).unwrap_or_default().iter().all(|row| row.time_us.is_finite()));
+        prop_assert!(parse(&text).unwrap_or_default().iter().all(|sample| sample.value.is_finite()));
     }
 }

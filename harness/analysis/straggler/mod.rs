@@ -2,6 +2,7 @@
 //! and wants a minimum effect beyond the noise in two windows in a row.
 
 mod section;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -10,54 +11,17 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use crate::format::measurements::{Moment, RankScores, StragglerReport};
-use crate::model::metric::SectionKind;
+use crate::model::finding::{Code, Finding, Subject};
+use crate::model::metric::{Labels, Metric, MetricSummary, SectionKind, Source, Unit};
 use crate::model::ranks::name_ranks;
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Cause, Verdict};
 use section::Section;
+pub use settings::Settings;
 
 const MAX_SECTIONS: usize = 256;
 /// A job that ends before so many windows have closed is cut into that many afterwards.
 const WINDOWS: usize = 4;
 const MAX_MOMENTS: usize = 512;
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub sections: IndexMap<String, SectionKind>,
-    /// The slowest acceptable median of a section, in seconds.
-    pub floors: IndexMap<String, f64>,
-    /// Which scores are computed.
-    pub relative: bool,
-    pub individual: bool,
-    pub relative_threshold: f64,
-    pub individual_threshold: f64,
-    pub min_samples: usize,
-    pub warmup_samples: usize,
-    pub print_ranks: Option<usize>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            sections: IndexMap::new(),
-            floors: IndexMap::new(),
-            relative: true,
-            individual: true,
-            relative_threshold: 0.92,
-            individual_threshold: 0.75,
-            min_samples: 10,
-            warmup_samples: 0,
-            print_ranks: None,
-        }
-    }
-}
-
-impl Settings {
-    /// A rank's history is used only where its peers cannot be: a load that slows all ranks is no
-    /// fault of any one.
-    fn judges_by_peers(&self, ranks: usize) -> bool {
-        self.relative && ranks > 1
-    }
-}
 
 pub struct Detector {
     settings: Settings,
@@ -142,7 +106,7 @@ impl Detector {
     }
 
     /// The final report, and the verdict apart from any flagged ranks.
-    pub fn finish(mut self) -> (StragglerReport, Verdict) {
+    pub fn finish(&mut self) -> (StragglerReport, Verdict) {
         let (least, needed) =
             (self.settings.min_samples.max(3), if self.settings.judges_by_peers(self.ranks) { 2 } else { 3 });
         let mut cuts = Vec::new();
@@ -163,9 +127,15 @@ impl Detector {
             self.close(|position, _| cuts[position].checked_sub(done).filter(|&left| left > 0));
         }
         let mut report = self.report(true);
-        let verdict = self.gap().map(Verdict::fail).or_else(|| self.doubt(&report, needed).map(Verdict::inconclusive));
-        report.history = self.history;
-        (report, verdict.unwrap_or_else(Verdict::pass))
+        let verdict = if let Some(gap) = self.gap() {
+            Verdict::fail(Cause::BadMeasurement, gap)
+        } else if let Some(doubt) = self.doubt(&report, needed) {
+            Verdict::inconclusive(Cause::Noise, doubt)
+        } else {
+            Verdict::pass()
+        };
+        report.history = std::mem::take(&mut self.history);
+        (report, verdict)
     }
 
     /// Data that is missing or unusable.
@@ -227,14 +197,41 @@ pub fn judge(report: &StragglerReport, otherwise: Verdict, expected: &[usize]) -
     match &unexpected[..] {
         _ if otherwise.outcome.is_bad() => otherwise,
         [first, _, ..] if unexpected.len() == report.ranks.len() => {
-            Verdict::fail(format!("every rank is slow; {first}"))
+            Verdict::fail(Cause::Slow, format!("every rank is slow; {first}"))
         }
-        [first, _, _, _, ..] => Verdict::fail(format!("{first}; in all, {} are slow", name_ranks(&report.flagged))),
-        [_, ..] => Verdict::fail(unexpected.join("; ")),
+        [first, _, _, _, ..] => {
+            Verdict::fail(Cause::Slow, format!("{first}; in all, {} are slow", name_ranks(&report.flagged)))
+        }
+        [_, ..] => Verdict::fail(Cause::Slow, unexpected.join("; ")),
         [] if expected.is_empty() || !(missed.is_empty() || otherwise.is_pass()) => otherwise,
-        [] if missed.is_empty() => {
-            Verdict { reason: format!("named {}, as expected", name_ranks(expected)), ..Verdict::pass() }
-        }
-        [] => Verdict::fail(format!("{} should have been flagged", name_ranks(&missed))),
+        [] if missed.is_empty() => Verdict::pass_because(format!("named {}, as expected", name_ranks(expected))),
+        [] => Verdict::fail(Cause::Assertion, format!("{} should have been flagged", name_ranks(&missed))),
     }
+}
+
+/// One for each flagged rank that is not among the `expected` ones.
+pub fn findings(report: &StragglerReport, expected: &[usize]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for rank in report.ranks.iter().filter(|rank| !expected.contains(&rank.rank)) {
+        if let Some(why) = &rank.finding {
+            let message = format!("rank {}: {why}", rank.rank);
+            let finding = Finding::new(Subject::Rank, Vec::from_iter(rank.host.clone()), Code::Slow, message);
+            findings.push(Finding { rank: Some(rank.rank), device: rank.device, ..finding });
+        }
+    }
+    findings
+}
+
+/// The time of each section on each rank.
+pub fn metrics(report: &StragglerReport) -> Vec<MetricSummary> {
+    let time = Metric { unit: Unit::SECONDS, ..Metric::TIME };
+    let mut metrics = Vec::new();
+    for rank in &report.ranks {
+        let source = Source { host: rank.host.clone(), peer: None, rank: Some(rank.rank), device: rank.device };
+        for (name, section) in &rank.sections {
+            let labels = Labels { size_bytes: None, named: [("section".to_owned(), name.clone())].into() };
+            metrics.push(MetricSummary::new(&time, labels, source.clone(), section.samples, section.median_s));
+        }
+    }
+    metrics
 }

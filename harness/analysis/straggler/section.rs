@@ -1,6 +1,6 @@
 //! One section's samples on every rank, cut into windows.
 
-use super::Settings;
+use super::settings::Settings;
 use crate::analysis::stats;
 use crate::format::measurements::SectionScores;
 use crate::model::metric::SectionKind;

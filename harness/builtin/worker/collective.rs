@@ -33,7 +33,7 @@ impl Collective {
             stream.write_all(&(rank as u32).to_le_bytes())?;
             peers.push((0, stream));
         } else if size > 1 {
-            sys::allow_more_open_files(size);
+            sys::allow_open_files(size * 2 + 512);
             let listener = TcpListener::bind(bind_address(address, port))?;
             while peers.len() < size - 1 {
                 if !sys::readable_within(&listener, patience)? {

@@ -2,8 +2,10 @@
 
 use clap::Parser;
 
-use super::Common;
-use crate::cli::{preview, run_on_terminal, status, with_selection};
+use super::common::Common;
+use crate::cli::prepare::with_selection;
+use crate::cli::run::run_on_terminal;
+use crate::cli::{preview, status};
 use crate::input::InputError;
 
 /// The providers for which the Python runner has tests of their own, in place of its default ones.

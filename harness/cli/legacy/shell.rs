@@ -5,16 +5,18 @@ use std::path::Path;
 
 use clap::Parser;
 
-use super::Common;
+use super::common::Common;
 use super::shell_output::ShellOutput;
+use crate::cli::context::Caller;
 use crate::cli::options::Options;
-use crate::cli::prepare::{LOCAL, Prepared};
+use crate::cli::prepare::Prepared;
 use crate::cli::preview;
 use crate::cli::run::Runner;
+use crate::cli::site::LOCAL;
 use crate::input::{InputError, unknown};
 use crate::interrupt;
 use crate::report::terminal::warn;
-use crate::select::Job;
+use crate::schedule::job::Job;
 
 const SETS: [&str; 8] = ["unit", "regression", "functional", "short", "standard", "complex", "multinode", "threaded"];
 /// The order in which the shell runner writes these options, which exclusion patterns depend on.
@@ -91,13 +93,13 @@ impl Shell {
             return Err(InputError::new(why));
         }
         let mut jobs = prepared.jobs()?;
-        let set_of = |job: &Job| sets.iter().position(|set| job.case.marks().any(|mark| mark == *set));
-        jobs.sort_by_cached_key(|job| (job.case.marks().any(|mark| mark == "provider_tests"), set_of(job)));
+        let set_of = |job: &Job| sets.iter().position(|set| job.case.has_mark(set));
+        jobs.sort_by_cached_key(|job| (job.case.has_mark("provider_tests"), set_of(job)));
         if self.common.dry_run {
             return preview::plan(options, &prepared, &jobs).map(usize::from);
         }
         let planned = jobs.iter().map(|job| preview::planned(&prepared, job)).collect::<Result<Vec<_>, _>>()?;
-        let runner = Runner::new(options, &prepared, jobs, false)?;
+        let runner = Runner::new(options, &prepared, jobs, &Caller::Direct)?;
         let report =
             runner.go(&mut ShellOutput::new(&planned, provider, prepared.site.wrapper.len(), self.common.verbose));
         Ok(report.cases.iter().filter(|case| case.is_bad()).count().max(report.errors.len()))

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod fixture_order;
+pub mod fleet;
 pub mod hardware;
 pub mod network;
 pub mod slurm;

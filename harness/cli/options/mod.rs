@@ -1,0 +1,97 @@
+//! The options that every way of running shares.
+
+mod hosts;
+mod reports;
+mod running;
+mod selection;
+mod values;
+
+use clap::Args;
+
+use crate::format::case::CaseResult;
+use crate::input::InputError;
+use crate::model::verdict::Outcome;
+use crate::plan::expand::Inputs;
+use crate::select::Request;
+use crate::stored::results;
+use crate::yaml::Scalar;
+pub use hosts::{CommandOptions, DeviceOptions, HostOptions, Pin};
+pub use reports::{OutputOptions, ReportOptions};
+pub use running::{BaselineOptions, RunOptions};
+pub use selection::{FileOptions, SelectionOptions};
+pub use values::assignment;
+
+#[derive(Debug, Clone, Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub selection: SelectionOptions,
+    #[command(flatten)]
+    pub files: FileOptions,
+    #[command(flatten)]
+    pub hosts: HostOptions,
+    #[command(flatten)]
+    pub commands: CommandOptions,
+    #[command(flatten)]
+    pub devices: DeviceOptions,
+    #[command(flatten)]
+    pub running: RunOptions,
+    #[command(flatten)]
+    pub baselines: BaselineOptions,
+    #[command(flatten)]
+    pub reports: ReportOptions,
+}
+
+impl Options {
+    pub fn inputs(&self, only_id: Option<String>) -> Inputs {
+        Inputs {
+            provider: self.commands.provider.clone(),
+            marks: self.selection.marks.clone(),
+            vars: self.vars(),
+            only_id,
+        }
+    }
+
+    /// Flags such as `--oob` only set a var, which the conventions in `fixtures/` act on.
+    pub fn vars(&self) -> Vec<(String, Scalar)> {
+        let commands = &self.commands;
+        let switches = [("oob", commands.oob), ("dmabuf", self.devices.dmabuf)]
+            .into_iter()
+            .filter(|(_, on)| *on)
+            .map(|(name, _)| (name, "true"));
+        let values = [("pin_core", &commands.pin_core), ("ubertest_config", &commands.ubertest_config)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_deref()?)));
+        let set = commands.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        // Core 0 must not count as "no cores".
+        let scalar = |name: &str, text: &str| Scalar { text: text.to_owned(), typed: name != "pin_core" };
+        switches.chain(values).chain(set).map(|(name, value)| (name.to_owned(), scalar(name, value))).collect()
+    }
+
+    pub fn request(&self) -> Result<Request, InputError> {
+        let selection = &self.selection;
+        let timed = match &selection.shard_durations {
+            Some(path) if !selection.exact => Some(results::read(path)?),
+            _ => None,
+        };
+        let milliseconds = |case: CaseResult| {
+            if case.outcome() == Outcome::NotRun {
+                return None;
+            }
+            let seconds = case.duration_s?;
+            Some((case.id, (seconds.min(1e7) * 1e3) as u64))
+        };
+        Ok(Request {
+            durations: timed.map(|report| report.cases.into_iter().filter_map(milliseconds).collect()),
+            only: None,
+            keywords: selection.keyword.clone(),
+            marks: selection.marks.clone(),
+            all: selection.all,
+            suites_given: !self.files.suites.is_empty(),
+            provider: self.commands.provider.clone(),
+            shard: selection.shard()?,
+            filters: selection.filters.clone(),
+            skip: selection.skip.clone(),
+            exact: selection.exact,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! The options that say how the cases run, and what benchmarks are held to.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::values::scale;
+use crate::yaml::{Percent, parse_duration};
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Running")]
+pub struct RunOptions {
+    /// How many cases run at once [default: as many as there are cores for]
+    #[arg(short = 'j', long, visible_alias = "test-threads", value_name = "N")]
+    pub jobs: Option<std::num::NonZeroUsize>,
+    /// The time limit of a case that sets none; 0 for no limit
+    #[arg(long, value_name = "DURATION", default_value = "360s", value_parser = parse_duration)]
+    pub timeout: Duration,
+    /// Multiply every time limit by this
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = scale)]
+    pub timeout_scale: f64,
+    /// The time between TERM and KILL
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
+    pub grace: Duration,
+    /// How long a case may wait for its ports, devices and hosts
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
+    pub lease_timeout: Duration,
+    /// ENODATA, ENOSYS and inconclusive results fail
+    #[arg(long)]
+    pub strict: bool,
+    /// A case skips only when all of its processes give the same skip code
+    #[arg(long)]
+    pub unanimous_skip: bool,
+    /// How often a failed case is tried again
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub retries: u32,
+    /// Start no more cases after the first failure
+    #[arg(short = 'x', long)]
+    pub exitfirst: bool,
+    /// Start no more cases after N failures; 0 for no limit
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub maxfail: usize,
+    /// Run each case N times, or until it does not pass
+    #[arg(long, value_name = "N")]
+    pub repeat: Option<std::num::NonZeroUsize>,
+    /// Run the cases over and over until one fails, at most --repeat times
+    #[arg(long)]
+    pub until_failure: bool,
+    /// Begin with the cases that failed when they last ran here
+    #[arg(long, visible_alias = "ff")]
+    pub failed_first: bool,
+    /// Run the cases in a random order
+    #[arg(long)]
+    pub shuffle: bool,
+    /// The seed of that order [default: a random one, which is printed]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Start benchmarks at their stability repeat, from an earlier run's output or a summary.csv
+    #[arg(long, value_name = "PATH")]
+    pub repeat_from: Option<PathBuf>,
+    /// Show the tests' output as it comes
+    #[arg(long, alias = "no-capture")]
+    pub nocapture: bool,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Benchmarks")]
+pub struct BaselineOptions {
+    /// Hold benchmarks to this baseline or earlier report
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Save the figures of the benchmarks that pass, beside any others in the file
+    #[arg(long, value_name = "FILE")]
+    pub save_baseline: Option<PathBuf>,
+    /// How much slower than its baseline a group may be [default: the test's own, or 5%]
+    #[arg(long, value_name = "PERCENT", value_parser = |text: &str| Percent::try_from(text.to_owned()))]
+    pub tolerance: Option<Percent>,
+}

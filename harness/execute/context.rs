@@ -1,0 +1,52 @@
+//! What all parts of a run share.
+
+use std::sync::{Arc, Mutex};
+
+use super::settings::Settings;
+use crate::agent::protocol::Program;
+use crate::event::{Event, Notify};
+use crate::host::fleet::Fleet;
+use crate::plan::launch::Launch;
+use crate::plan::site::Site;
+use crate::suite::fixtures::Fixtures;
+use crate::sys::lock;
+
+pub struct Context {
+    pub site: Arc<Site>,
+    pub fleet: Fleet,
+    pub settings: Settings,
+    /// What `fixtures/` defines.
+    pub definitions: Arc<Fixtures>,
+    pub notify: Notify,
+    /// What fails the run apart from its cases.
+    errors: Mutex<Vec<String>>,
+}
+
+impl Context {
+    pub fn new(site: Arc<Site>, fleet: Fleet, settings: Settings, definitions: Arc<Fixtures>, notify: Notify) -> Self {
+        Self { site, fleet, settings, definitions, notify, errors: Mutex::default() }
+    }
+
+    pub fn note(&self, text: String) {
+        (self.notify)(Event::Note(text));
+    }
+
+    pub fn fail_run(&self, error: impl ToString) {
+        lock(&self.errors).push(error.to_string());
+    }
+
+    pub fn take_errors(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.errors))
+    }
+
+    /// What the agent is told to start.
+    pub fn program_of(&self, launch: &Launch) -> Program {
+        Program {
+            argv: launch.argv.clone(),
+            env: launch.env.clone().into_iter().collect(),
+            cwd: launch.cwd.clone(),
+            binpath: self.site.hosts[launch.placement.host].binpath.clone(),
+            watch: None,
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Takes all of a case's leases, or none. The dispatcher keeps a run's own cases apart; leases keep
+//! them apart from other runs'.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::abort::Abort;
+use super::context::Context;
+use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
+use crate::host::error::HostError;
+use crate::host::handle::Host;
+use crate::host::link::Lease;
+use crate::interrupt;
+use crate::model::devices::Inventory;
+use crate::model::verdict::Cause;
+use crate::plan::case::Case;
+use crate::plan::launch::{Commands, Grant};
+use crate::plan::placement::{DeviceRequest, Placement};
+
+/// Every case shares this lock, and an exclusive one holds it alone.
+const HOST: &str = "the host";
+/// An exclusive case holds this while it waits, which keeps new cases out so that it cannot starve.
+const GATE: &str = "the next turn on the host";
+/// How soon a refused case asks again.
+pub const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// How a case waits for a lease that another holds.
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    /// Since when cases like it have been refused.
+    pub since: Instant,
+    /// Whether a refusal goes back to the scheduler, so that the worker can do something else.
+    pub may_yield: bool,
+}
+
+impl Patience {
+    pub fn waiting_from(since: Instant) -> Self {
+        Self { since, may_yield: false }
+    }
+}
+
+/// How a case uses its hosts as a whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostUse {
+    Shared,
+    Exclusive,
+    /// The case that this launch is part of holds them.
+    HeldAlready,
+}
+
+/// All that a case wants to lease.
+pub struct Wanted<'a> {
+    pub context: &'a Context,
+    pub case: &'a Case,
+    pub placements: &'a [Placement],
+    pub host_use: HostUse,
+    /// The device of the processes that ask for no particular one, before it is wrapped around.
+    pub device: usize,
+    /// A core for each process.
+    pub cores: bool,
+    /// A directory on each host.
+    pub tmp: bool,
+    /// On the first process's host.
+    pub free_port: bool,
+    pub fixed_ports: &'a [u16],
+}
+
+/// What a case holds while it runs.
+pub struct Held {
+    /// One for each placement.
+    pub grants: Vec<Grant>,
+    _leases: Vec<Lease>,
+}
+
+/// The hosts that share one file of leases, under whatever names they go by.
+struct Machine {
+    /// The first one's agent holds the machine's locks.
+    hosts: Vec<usize>,
+    cores: usize,
+    /// Positions among the case's placements.
+    processes: Vec<usize>,
+}
+
+#[derive(Default)]
+struct HeldOnMachine {
+    leases: Vec<Lease>,
+    /// By the placement's position.
+    grants: BTreeMap<usize, Grant>,
+    port: Option<u16>,
+}
+
+impl Wanted<'_> {
+    pub fn acquire(&self, patience: Patience) -> Result<Held, Abort> {
+        let machines = self.machines()?;
+        if self.host_use != HostUse::Exclusive {
+            return self.persist(patience, || self.take_all(&machines));
+        }
+        let patience = Patience::waiting_from(patience.since);
+        let mut gates = Vec::new();
+        self.persist(patience, || self.take_gates(&machines, &mut gates))?;
+        self.persist(patience, || self.take_all(&machines))
+    }
+
+    /// Sorted by identity, so that every run sees them in the same order.
+    fn machines(&self) -> Result<Vec<Machine>, Abort> {
+        let mut machines: BTreeMap<String, Machine> = BTreeMap::new();
+        for (position, placement) in self.placements.iter().enumerate() {
+            let hello = &self.context.fleet[placement.host].link()?.hello;
+            let new = || Machine { hosts: Vec::new(), cores: hello.cores, processes: Vec::new() };
+            let machine = machines.entry(hello.machine.clone()).or_insert_with(new);
+            machine.processes.push(position);
+            if !machine.hosts.contains(&placement.host) {
+                machine.hosts.push(placement.host);
+            }
+        }
+        Ok(machines.into_values().collect())
+    }
+
+    fn persist<T>(&self, patience: Patience, mut attempt: impl FnMut() -> Result<T, Abort>) -> Result<T, Abort> {
+        let limit = self.context.settings.lease_timeout;
+        loop {
+            match attempt() {
+                Err(Abort::Blocked(why)) if patience.since.elapsed() >= limit => {
+                    let reason = format!("no lease within {limit:?} (--lease-timeout): {why}");
+                    return Err(Abort::error(Cause::Lease, reason));
+                }
+                Err(Abort::Blocked(why)) if !patience.may_yield => tracing::debug!(case = self.case.id, why, "waiting"),
+                done => return done,
+            }
+            // Two runs that each got a part must not keep asking at the same moment.
+            if !interrupt::sleep(RETRY_AFTER.mul_f64(0.5 + fastrand::f64())) {
+                return Err(Abort::Interrupted);
+            }
+        }
+    }
+
+    /// Asks for the gates that are not held yet. Only those before the first refusal are kept, so
+    /// that two runs can never hold what the other waits for.
+    fn take_gates(&self, machines: &[Machine], gates: &mut Vec<Lease>) -> Result<(), Abort> {
+        let request = LeaseRequest { claims: vec![Claim::one(GATE, Mode::Exclusive)], ..self.request() };
+        let fleet = &self.context.fleet;
+        let missing = &machines[gates.len()..];
+        for answer in fleet.map("leasing", missing, |machine| take(&fleet[machine.hosts[0]], request.clone())) {
+            gates.push(answer?.0);
+        }
+        Ok(())
+    }
+
+    fn request(&self) -> LeaseRequest {
+        LeaseRequest { holder: self.case.id.clone(), ..LeaseRequest::default() }
+    }
+
+    fn take_all(&self, machines: &[Machine]) -> Result<Held, Abort> {
+        let mut answers = self.context.fleet.map("leasing", machines, |machine| self.take_machine(machine));
+        // Waiting would not help where another machine has failed, so that comes first.
+        answers.sort_by_key(|answer| matches!(answer, Err(Abort::Blocked(_))));
+        let mut grants = vec![Grant::default(); self.placements.len()];
+        let mut leases = Vec::new();
+        let mut port = None;
+        for answer in answers {
+            let held = answer?;
+            leases.extend(held.leases);
+            port = port.or(held.port);
+            for (position, grant) in held.grants {
+                grants[position] = grant;
+            }
+        }
+        for grant in &mut grants {
+            grant.port = port.unwrap_or(0);
+        }
+        Ok(Held { grants, _leases: leases })
+    }
+
+    fn take_machine(&self, machine: &Machine) -> Result<HeldOnMachine, Abort> {
+        let mut held = HeldOnMachine::default();
+        for &host in &machine.hosts {
+            let has_ports = host == self.placements[0].host;
+            let mut request = LeaseRequest { tmp: self.tmp, ..self.request() };
+            if has_ports {
+                request.free_port = self.free_port;
+                request.fixed_ports = self.fixed_ports.to_vec();
+            }
+            let (lease, granted) = if host == machine.hosts[0] {
+                self.take_with_devices(machine, &request, &mut held.grants)?
+            } else {
+                take(&self.context.fleet[host], request)?
+            };
+            held.leases.push(lease);
+            if has_ports {
+                held.port = Some(granted.port);
+            }
+            for &position in &machine.processes {
+                if self.placements[position].host == host {
+                    held.grants.entry(position).or_default().tmp.clone_from(&granted.tmp);
+                }
+            }
+        }
+        Ok(held)
+    }
+
+    /// Takes a machine's locks and devices. Under `--pin free` it tries one device after another.
+    fn take_with_devices(
+        &self,
+        machine: &Machine,
+        request: &LeaseRequest,
+        grants: &mut BTreeMap<usize, Grant>,
+    ) -> Result<(Lease, Granted), Abort> {
+        let Context { fleet, settings, site, .. } = self.context;
+        let commands = Commands { site, case: self.case, placements: self.placements };
+        let mut users: Vec<(usize, DeviceRequest, Arc<Inventory>)> = Vec::new();
+        for &position in &machine.processes {
+            let placement = &self.placements[position];
+            if let Some(wanted) = placement.device {
+                users.push((position, wanted, fleet[placement.host].inventory(wanted.kind)?));
+            }
+        }
+        let most_devices = users.iter().map(|(.., inventory)| inventory.visible.len()).max().unwrap_or(1);
+        let last_to_try = self.device + if settings.pin_free { most_devices - 1 } else { 0 };
+        let mut device = self.device;
+        loop {
+            let mut names = BTreeSet::new();
+            for (position, wanted, inventory) in &users {
+                let first = wanted.first.unwrap_or(device) % inventory.visible.len();
+                let grant = grants.entry(*position).or_default();
+                commands.pin(grant, &self.placements[*position], wanted.kind, inventory, first);
+                let used = (first..inventory.visible.len()).take(wanted.count);
+                names.extend(used.map(|index| inventory.lease_name(wanted.kind, index)));
+            }
+            let mut claims = self.machine_claims(machine);
+            claims.extend(names.into_iter().flat_map(|name| device_claims(name, settings.device_share)));
+            match take(&fleet[machine.hosts[0]], LeaseRequest { claims, ..request.clone() }) {
+                Err(Abort::Blocked(_)) if device < last_to_try => device += 1,
+                done => return done,
+            }
+        }
+    }
+
+    fn machine_claims(&self, machine: &Machine) -> Vec<Claim> {
+        let mut claims = match self.host_use {
+            HostUse::Exclusive => return vec![Claim::one(HOST, Mode::Exclusive)],
+            HostUse::Shared => vec![Claim::one(GATE, Mode::Pass), Claim::one(HOST, Mode::Shared)],
+            HostUse::HeldAlready => Vec::new(),
+        };
+        if self.cores {
+            let names = (0..machine.cores).map(|core| format!("core {core}")).collect();
+            claims.push(Claim { names, count: machine.processes.len().min(machine.cores), mode: Mode::Exclusive });
+        }
+        claims
+    }
+}
+
+/// A port apart from the case's own, and with `tmp` a directory too.
+pub fn lease_port(host: &Host, holder: String, tmp: bool) -> Result<(Lease, Granted), Abort> {
+    take(host, LeaseRequest { holder, free_port: true, tmp, ..LeaseRequest::default() })
+}
+
+fn take(host: &Host, request: LeaseRequest) -> Result<(Lease, Granted), Abort> {
+    let link = host.link()?;
+    let name = host.name();
+    match link.ask(|id| Request::Lease(id, request))? {
+        (id, Reply::Granted(granted)) => Ok((Lease { link, id }, granted)),
+        (_, Reply::Busy(why)) => Err(Abort::Blocked(format!("on {name}, {why}"))),
+        (_, Reply::Failed(why)) => Err(Abort::error(Cause::Lease, format!("on {name}, {why}"))),
+        (_, Reply::Found(_)) => Err(HostError::WrongReply(name.to_owned()).into()),
+    }
+}
+
+/// A run that shares devices still keeps off one that another run holds alone.
+fn device_claims(name: String, share: usize) -> Vec<Claim> {
+    if share == 1 {
+        return vec![Claim::one(name, Mode::Exclusive)];
+    }
+    let shares = Claim {
+        names: (1..=share).map(|number| format!("share {number} of {name}")).collect(),
+        count: 1,
+        mode: Mode::Exclusive,
+    };
+    vec![Claim::one(name, Mode::Shared), shares]
+}

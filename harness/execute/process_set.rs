@@ -1,0 +1,299 @@
+//! The processes of one attempt or one fixture: starting them, waiting on them, and seeing them gone.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::abort::Abort;
+use super::capture::Capture;
+use super::context::Context;
+use super::evidence;
+use super::process::{Listener, Process, ProcessNews, Watch};
+use super::settings::TimeLimits;
+use crate::agent::protocol::{Id, ProcessEvent, Program, Request, SocketWatch};
+use crate::event::Event;
+use crate::format::process::ProcessRecord;
+use crate::interrupt;
+use crate::model::file_name;
+use crate::model::judge::Ending;
+use crate::model::verdict::Cause;
+use crate::plan::launch::Launch;
+use crate::suite::spec::Ready;
+
+/// How long the others get to end by themselves once a process has failed or skipped.
+pub const PARTNER_GRACE: Duration = Duration::from_secs(2);
+/// Beyond the grace period, how long a killed process may take to go.
+const KILL_WAIT: Duration = Duration::from_secs(10);
+/// Whoever sent the signal will not wait for long.
+const INTERRUPTED_GRACE: Duration = Duration::from_secs(1);
+
+/// Processes are named by their positions, in the order in which they were started.
+pub struct ProcessSet {
+    pub context: Arc<Context>,
+    /// The case's id or the fixture's name.
+    pub owner: String,
+    /// The directory for the logs.
+    pub logs: PathBuf,
+    pub limits: TimeLimits,
+    /// When the time limit began to count.
+    pub started: Instant,
+    /// Set for a tear-down, which must run after Ctrl-C too.
+    pub ignores_interrupts: bool,
+    pub all: Vec<Process>,
+    /// Positions, in the order in which the processes ended.
+    pub ended: Vec<usize>,
+    pub warnings: Vec<String>,
+    sender: Sender<ProcessNews>,
+    news: Receiver<ProcessNews>,
+}
+
+impl ProcessSet {
+    pub fn new(context: &Arc<Context>, owner: &str, logs: PathBuf, limits: TimeLimits) -> Self {
+        let (sender, news) = mpsc::channel();
+        Self {
+            context: context.clone(),
+            owner: owner.to_owned(),
+            logs,
+            limits,
+            started: Instant::now(),
+            ignores_interrupts: false,
+            all: Vec::new(),
+            ended: Vec::new(),
+            warnings: Vec::new(),
+            sender,
+            news,
+        }
+    }
+
+    /// Starts a process, and returns its position.
+    pub fn start(&mut self, launch: Launch, watch: Watch) -> Result<usize, Abort> {
+        self.start_with(launch, watch, Request::Spawn)
+    }
+
+    pub fn start_with(
+        &mut self,
+        launch: Launch,
+        watch: Watch,
+        request: impl FnOnce(Id, Program) -> Request,
+    ) -> Result<usize, Abort> {
+        let name = watch.name.unwrap_or_else(|| launch.placement.label());
+        let log = self.logs.join(format!("{}.log", file_name(&name)));
+        let file = std::fs::create_dir_all(&self.logs).and_then(|()| std::fs::File::create(&log));
+        let file = file.map_err(|error| Abort::cannot_write(&log, &error))?;
+        let mut capture = Capture::new(file, watch.patterns.into_iter().chain(watch.ready.clone()));
+        capture.readers = watch.readers;
+        if self.context.settings.nocapture {
+            let notify = self.context.notify.clone();
+            let source = format!("{} {name}", self.owner);
+            capture.readers.push(Box::new(move |_, line| {
+                notify(Event::Output { source: source.clone(), line: String::from_utf8_lossy(line).into_owned() });
+            }));
+        }
+        let position = self.all.len();
+        let listener = Listener { capture, position, ready: watch.ready, news: self.sender.clone() };
+        let listener = Arc::new(Mutex::new(listener));
+        let host = &self.context.fleet[launch.placement.host];
+        tracing::debug!(owner = self.owner, name, host = host.name(), program = launch.program, "starting");
+        let program = Program { watch: watch.socket, ..self.context.program_of(&launch) };
+        let remote = host.link()?.start(|id| request(id, program), listener.clone())?;
+        self.all.push(Process::new(launch, name, log, remote, listener));
+        Ok(position)
+    }
+
+    /// Starts a server, and waits until it is ready, is gone, or `is_hopeless` holds.
+    pub fn start_server(
+        &mut self,
+        launch: Launch,
+        watch: Watch,
+        ready: &Ready,
+        fixed_ports: &[u16],
+        mut is_hopeless: impl FnMut(&Self) -> bool,
+    ) -> Result<usize, Abort> {
+        let mut ports = fixed_ports.to_vec();
+        let own_port = launch.grant.port.to_string();
+        if launch.argv.iter().chain(launch.env.values()).any(|word| word.contains(&own_port)) {
+            ports.push(launch.grant.port);
+        }
+        let socket = ready.socket.then_some(SocketWatch { ports });
+        let server = self.start(launch, Watch { socket, ready: ready.output.clone(), ..watch })?;
+        if ready.socket || ready.output.is_some() || ready.after.is_some() {
+            let patience = ready.after.map(|after| after.0);
+            self.wait(patience, |set| set[server].is_ready || set[server].is_gone || is_hopeless(set))?;
+        }
+        Ok(server)
+    }
+
+    /// Waits until `is_done` holds, which gives true, or `patience` runs out. The time limits and an
+    /// interrupt end the wait with an error. `is_done` is asked after every event, so it must be cheap.
+    pub fn wait(&mut self, patience: Option<Duration>, mut is_done: impl FnMut(&Self) -> bool) -> Result<bool, Abort> {
+        let until = patience.map(|patience| Instant::now() + patience);
+        let deadline = self.limits.timeout.map(|limit| self.started + limit);
+        while !is_done(self) {
+            let mut pause = interrupt::POLL;
+            for at in [until, deadline].into_iter().flatten() {
+                pause = pause.min(at.saturating_duration_since(Instant::now()));
+            }
+            let has_news = self.take_news(pause)?;
+            if interrupt::signal().is_some() && !self.ignores_interrupts {
+                return Err(Abort::Interrupted);
+            }
+            if has_news {
+                continue;
+            }
+            if let Some(ending) = self.overdue() {
+                return Err(Abort::Overdue(ending));
+            }
+            if until.is_some_and(|until| until <= Instant::now()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Like `wait`, for when the case is decided: its limits must not turn this wait into a timeout.
+    pub fn linger(&mut self, patience: Duration, is_done: impl FnMut(&Self) -> bool) -> Result<bool, Abort> {
+        let limits = std::mem::take(&mut self.limits);
+        let waited = self.wait(Some(patience), is_done);
+        self.limits = limits;
+        waited
+    }
+
+    /// Takes in all that has happened so far.
+    pub fn catch_up(&mut self) -> Result<(), Abort> {
+        self.linger(Duration::ZERO, |_| false).map(drop)
+    }
+
+    fn overdue(&self) -> Option<Ending> {
+        if let Some(limit) = self.limits.timeout
+            && self.started.elapsed() >= limit
+        {
+            return Some(Ending::TimedOut(limit));
+        }
+        let limit = self.limits.idle?;
+        let last_output = self.all.iter().map(Process::last_output).max()?;
+        (last_output.elapsed() >= limit).then_some(Ending::Idle(limit))
+    }
+
+    /// Takes in one event, if there is any within the pause.
+    fn take_news(&mut self, pause: Duration) -> Result<bool, Abort> {
+        let Ok((position, event)) = self.news.recv_timeout(pause) else { return Ok(false) };
+        let process = &mut self.all[position];
+        match event {
+            Ok(ProcessEvent::Started(pid)) => process.pid = Some(pid),
+            Ok(ProcessEvent::Listening) => process.is_ready = true,
+            Ok(ProcessEvent::Attached) => process.is_attached = true,
+            Ok(ProcessEvent::Dismissed) => process.is_dismissed |= !process.has_ended(),
+            Ok(ProcessEvent::Gone) => process.is_gone = true,
+            Ok(ProcessEvent::Exited(exit)) => {
+                process.exit = Some(exit);
+                self.conclude(position, Ending::Exited(exit));
+            }
+            Ok(ProcessEvent::Broken(why)) => {
+                let host = self.context.fleet[process.launch.placement.host].name();
+                return Err(Abort::error(Cause::Host, format!("{} on {host}: {why}", process.name)));
+            }
+            Err(lost) => {
+                // There is nothing more to wait for. The host stays set aside until the process is gone.
+                process.is_gone = true;
+                return Err(lost.into());
+            }
+        }
+        Ok(true)
+    }
+
+    /// Records how a process ended, unless that is already settled.
+    fn conclude(&mut self, position: usize, ending: Ending) {
+        if !self.all[position].has_ended() {
+            self.all[position].ending = Some(ending);
+            self.ended.push(position);
+        }
+    }
+
+    /// Ends these processes and all their descendants, and waits until they are gone. Those that were
+    /// still running count as having ended with `ending`.
+    pub fn stop(&mut self, positions: &[usize], ending: Ending) -> Result<(), Abort> {
+        let mut grace = self.context.settings.grace;
+        if interrupt::signal().is_some() {
+            grace = grace.min(INTERRUPTED_GRACE);
+        }
+        if matches!(ending, Ending::TimedOut(_) | Ending::Idle(_)) {
+            let warnings = evidence::gather(&self.context.fleet, &mut self.all, positions);
+            self.warnings.extend(warnings);
+        }
+        for &position in positions {
+            self.conclude(position, ending);
+            self.all[position].remote.stop(grace);
+        }
+        let deadline = Instant::now() + grace + KILL_WAIT;
+        let mut first_trouble = None;
+        for &position in positions {
+            while !self.all[position].is_gone && Instant::now() < deadline {
+                if let Err(trouble) = self.take_news(interrupt::POLL) {
+                    first_trouble.get_or_insert(trouble);
+                }
+            }
+            if !self.all[position].is_gone {
+                self.warnings.push(format!("{} survived SIGKILL and may still be running", self.all[position].name));
+            }
+        }
+        first_trouble.map_or(Ok(()), Err)
+    }
+
+    /// Like `stop`, for the processes from this position on.
+    pub fn stop_from(&mut self, first: usize, ending: Ending) -> Result<(), Abort> {
+        self.stop(&(first..self.all.len()).collect::<Vec<_>>(), ending)
+    }
+
+    /// Ends all that is left, and checks that the logs are whole.
+    pub fn finish(&mut self) -> Result<(), Abort> {
+        self.stop_from(0, Ending::Stopped)?;
+        for process in &self.all {
+            if let Some(error) = process.take_write_error() {
+                return Err(Abort::cannot_write(&process.log, &error));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn records(&self) -> Vec<ProcessRecord> {
+        self.all.iter().map(|process| process.record(&self.context.site)).collect()
+    }
+}
+
+impl std::ops::Index<usize> for ProcessSet {
+    type Output = Process;
+
+    fn index(&self, position: usize) -> &Process {
+        &self.all[position]
+    }
+}
+
+/// Says whether something that stays true once it is holds for all of some processes. However often
+/// it is asked, it looks at each of them about once.
+pub struct Countdown(Vec<usize>);
+
+impl Countdown {
+    pub fn new(positions: impl IntoIterator<Item = usize>) -> Self {
+        Self(positions.into_iter().collect())
+    }
+
+    pub fn all_have(&mut self, set: &ProcessSet, holds: impl Fn(&Process) -> bool) -> bool {
+        while self.0.last().is_some_and(|&position| holds(&set[position])) {
+            self.0.pop();
+        }
+        self.0.is_empty()
+    }
+}
+
+/// Hands out each process that has ended once, in the order in which they ended.
+#[derive(Default)]
+pub struct NewlyEnded(usize);
+
+impl NewlyEnded {
+    pub fn take<'a>(&mut self, set: &'a ProcessSet) -> &'a [usize] {
+        let new = &set.ended[self.0..];
+        self.0 = set.ended.len();
+        new
+    }
+}

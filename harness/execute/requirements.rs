@@ -1,0 +1,263 @@
+//! What a case needs of its hosts, asked on all of them side by side before anything is leased.
+
+use indexmap::IndexMap;
+
+use super::abort::Abort;
+use super::context::Context;
+use super::facts::Facts;
+use crate::agent::protocol::Program;
+use crate::host::handle::Host;
+use crate::model::exit::{ENODATA, Exit};
+use crate::model::verdict::{Cause, Outcome};
+use crate::model::{Role, join_words};
+use crate::plan::launch::{Commands, Launch, process_specs};
+use crate::plan::placement::Placement;
+use crate::plan::resolved::Resolved;
+use crate::suite::spec::Requirement;
+use crate::suite::template::Scope;
+use crate::yaml::Either;
+
+/// In the order in which they are asked. A requirement guards the test's own programs, so it comes
+/// before them. The provider comes last: asking for it needs libfabric, whose absence must not look
+/// like a missing provider.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Devices,
+    Launcher,
+    Expressions,
+    Programs,
+    Commands,
+    OwnPrograms,
+    Providers,
+}
+
+impl Step {
+    pub const ALL: &[Self] = &[
+        Self::Devices,
+        Self::Launcher,
+        Self::Expressions,
+        Self::Programs,
+        Self::Commands,
+        Self::OwnPrograms,
+        Self::Providers,
+    ];
+    /// Those that run none of the suite's commands.
+    pub const HARMLESS: &[Self] = &[Self::Devices, Self::Launcher, Self::Programs, Self::OwnPrograms];
+}
+
+/// The program that starts a case's ranks, and the hosts that it must be on.
+pub struct LauncherNeed {
+    pub program: &'static str,
+    pub hosts: Vec<usize>,
+}
+
+pub struct Requirements<'a> {
+    pub context: &'a Context,
+    pub case: &'a Resolved,
+    pub placements: &'a [Placement],
+    pub launcher: Option<LauncherNeed>,
+}
+
+/// The directory that the test's program is in, by host and role.
+pub type ProgramDirs = IndexMap<(usize, Role), String>;
+
+/// What one role needs on one host.
+struct Needs {
+    launch: Launch,
+    scope: Scope,
+    requirements: Vec<Requirement>,
+}
+
+impl Requirements<'_> {
+    /// Skips the case where something is missing.
+    pub fn check(&self, steps: &[Step]) -> Result<ProgramDirs, Abort> {
+        // The processes of one role on one host need the same, so the first stands for all.
+        let mut by_host = IndexMap::<usize, Vec<Placement>>::new();
+        for &placement in self.placements {
+            let on_host = by_host.entry(placement.host).or_default();
+            if on_host.iter().all(|other| other.role != placement.role) {
+                on_host.push(placement);
+            }
+        }
+        let by_host: Vec<_> = by_host.into_values().collect();
+        let answers = self.context.fleet.map("checking requirements", &by_host, |own| self.check_host(own, steps));
+
+        let mut directories = ProgramDirs::new();
+        let mut objections = Vec::new();
+        for answer in answers {
+            match answer {
+                Ok(found) => directories.extend(found),
+                Err(objection) => objections.push(objection),
+            }
+        }
+        // Within a step, a host that lacks something must not hide one that is broken.
+        let is_skip = |abort: &Abort| matches!(abort, Abort::Verdict(verdict) if verdict.outcome == Outcome::Skipped);
+        match objections.into_iter().min_by_key(|(step, abort)| (*step, is_skip(abort))) {
+            Some((_, abort)) => Err(abort),
+            None => Ok(directories),
+        }
+    }
+
+    fn check_host(&self, placements: &[Placement], steps: &[Step]) -> Result<ProgramDirs, (Step, Abort)> {
+        let all: Result<Vec<Needs>, Abort> = placements.iter().map(|&placement| self.needs(placement)).collect();
+        let all = all.map_err(|abort| (Step::Devices, abort))?;
+        for &step in steps {
+            for needs in &all {
+                self.take_step(step, needs).map_err(|abort| (step, abort))?;
+            }
+        }
+        let directory =
+            |Needs { launch, .. }| ((launch.placement.host, launch.placement.role), launch.grant.program_dir);
+        Ok(all.into_iter().map(directory).collect())
+    }
+
+    fn needs(&self, placement: Placement) -> Result<Needs, Abort> {
+        let commands = Commands { site: &self.context.site, case: self.case, placements: self.placements };
+        let mut launch = commands.preview(placement)?;
+        if self.case.uses.program_dir
+            && let Some(path) = self.context.fleet[placement.host].find(&self.own_program(&launch))?
+        {
+            launch.grant.program_dir = path.rsplit_once('/').unwrap_or_default().0.to_owned();
+        }
+        let scope = commands.scope(placement, &launch.grant);
+        let mut requirements = Vec::new();
+        for spec in process_specs(self.case, placement.role, &scope)? {
+            requirements.extend(spec.requires.iter().map(|written| match written {
+                Either::Short(program) => Requirement { program: Some(program.clone()), ..Requirement::default() },
+                Either::Long(requirement) => requirement.clone(),
+            }));
+        }
+        Ok(Needs { launch, scope, requirements })
+    }
+
+    fn take_step(&self, step: Step, needs: &Needs) -> Result<(), Abort> {
+        let placement = needs.launch.placement;
+        let unmet = match step {
+            Step::Devices => return self.check_devices(placement),
+            Step::Launcher => return self.check_launcher(placement.host),
+            Step::OwnPrograms => return self.check_own_program(&needs.launch),
+            Step::Expressions => Self::unmet_expression,
+            Step::Programs => Self::unmet_program,
+            Step::Commands => Self::unmet_command,
+            Step::Providers => Self::unmet_provider,
+        };
+        for requirement in &needs.requirements {
+            if let Some(default_reason) = unmet(self, placement.host, &needs.scope, requirement)? {
+                let reason = match &requirement.reason {
+                    Some(written) => written.fill(&needs.scope)?,
+                    None => default_reason,
+                };
+                return Err(Abort::skip(Cause::Requirement, reason));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_devices(&self, placement: Placement) -> Result<(), Abort> {
+        if let Some(request) = placement.device
+            && self.context.fleet[placement.host].inventory(request.kind)?.visible.is_empty()
+        {
+            return Err(Abort::skip(Cause::NoDevice, format!("no {} device", request.kind.name())));
+        }
+        Ok(())
+    }
+
+    fn check_launcher(&self, index: usize) -> Result<(), Abort> {
+        let host = &self.context.fleet[index];
+        if let Some(launcher) = &self.launcher
+            && launcher.hosts.contains(&index)
+            && let Some(absence) = absence(host, &host.program([launcher.program]))?
+        {
+            return Err(Abort::skip(Cause::MissingProgram, absence));
+        }
+        Ok(())
+    }
+
+    fn check_own_program(&self, launch: &Launch) -> Result<(), Abort> {
+        // A program in the case's own directory does not exist before the case does, and a fixture may make one.
+        if launch.is_run_from(&launch.grant.tmp) || !self.case.test.fixtures.is_empty() {
+            return Ok(());
+        }
+        let host = &self.context.fleet[launch.placement.host];
+        let Some(absence) = absence(host, &self.own_program(launch))? else { return Ok(()) };
+        let reason = format!("{absence}: {}", self.case.remedy());
+        if self.context.settings.user_selected {
+            Err(Abort::error(Cause::MissingProgram, format!("{reason}; to skip it instead, list it under `requires`")))
+        } else {
+            Err(Abort::skip(Cause::MissingProgram, reason))
+        }
+    }
+
+    fn unmet_expression(&self, _: usize, scope: &Scope, requirement: &Requirement) -> Result<Option<String>, Abort> {
+        let Some(expr) = &requirement.expr else { return Ok(None) };
+        let unmet = Facts::new(self.context, self.case, self.placements).unmet(expr, scope)?;
+        Ok(unmet.map(|unmet| format!("requires {unmet}")))
+    }
+
+    fn unmet_program(&self, host: usize, scope: &Scope, requirement: &Requirement) -> Result<Option<String>, Abort> {
+        let Some(name) = &requirement.program else { return Ok(None) };
+        let program = self.as_the_test_would(host, vec![name.fill(scope)?]);
+        let absence = absence(&self.context.fleet[host], &program)?;
+        Ok(absence.map(|absence| format!("{absence}: {}", self.case.remedy())))
+    }
+
+    fn unmet_command(&self, index: usize, scope: &Scope, requirement: &Requirement) -> Result<Option<String>, Abort> {
+        let Some(check) = &requirement.check else { return Ok(None) };
+        let host = &self.context.fleet[index];
+        let program = self.as_the_test_would(index, check.fill(scope)?);
+        if let Some(absence) = absence(host, &program)? {
+            return Ok(if requirement.if_installed { None } else { Some(absence) });
+        }
+        let answer = host.ask_once(&program)?;
+        let said = format!("`{}` on {}: {}", join_words(&program.argv), host.name(), answer.summary());
+        match (answer.exit, requirement.fails) {
+            (Exit::Signal(_), _) => Err(Abort::error(Cause::Host, format!("a check crashed: {said}"))),
+            (Exit::SUCCESS, true) => Ok(Some(format!("requires a failure of {said}"))),
+            (Exit::SUCCESS, false) | (_, true) => Ok(None),
+            (_, false) => Ok(Some(format!("requires {said}"))),
+        }
+    }
+
+    fn unmet_provider(&self, index: usize, scope: &Scope, requirement: &Requirement) -> Result<Option<String>, Abort> {
+        let (Some(name), Some(check)) = (&requirement.provider, &self.context.definitions.providers.check) else {
+            return Ok(None);
+        };
+        let name = name.fill(scope)?;
+        let host = &self.context.fleet[index];
+        let program = host.program(check.fill(&scope.with([("provider", name.as_str().into())]))?);
+        if let Some(absence) = absence(host, &program)? {
+            return Ok(Some(format!("requires the provider {name}, but {absence}")));
+        }
+        let answer = host.ask_once(&program)?;
+        match answer.exit {
+            Exit::SUCCESS => Ok(None),
+            Exit::Code(ENODATA) => Ok(Some(format!("no {name} provider on {}", host.name()))),
+            _ => {
+                let reason = format!("`{}` on {}: {}", join_words(&program.argv), host.name(), answer.summary());
+                Err(Abort::error(Cause::Host, reason))
+            }
+        }
+    }
+
+    /// The test's program without `--wrapper`.
+    fn own_program(&self, launch: &Launch) -> Program {
+        Program { argv: vec![launch.program.clone()], ..self.context.program_of(launch) }
+    }
+
+    /// A command whose program is looked up where the test's own is.
+    fn as_the_test_would(&self, host: usize, mut argv: Vec<String>) -> Program {
+        if let Some(name) = argv.first_mut() {
+            *name = self.context.site.program(self.case, host, name);
+        }
+        self.context.fleet[host].program(argv)
+    }
+}
+
+/// Says that the program is not installed, if it is not.
+fn absence(host: &Host, program: &Program) -> Result<Option<String>, Abort> {
+    if host.find(program)?.is_some() {
+        return Ok(None);
+    }
+    let name = program.argv.first().map_or("", String::as_str);
+    Ok(Some(format!("{name} is not installed on {}", host.name())))
+}

@@ -1,0 +1,196 @@
+//! All that comes before and after a case's processes: requirements, leases, fixtures and assertions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::abort::Abort;
+use super::attempt::Attempt;
+use super::context::Context;
+use super::facts::Facts;
+use super::fixtures::case::CaseFixtures;
+use super::fixtures::instance::TearDownError;
+use super::leases::{Held, HostUse, Wanted};
+use super::process_set::ProcessSet;
+use super::requirements::{Requirements, Step};
+use crate::format::case::CaseResult;
+use crate::interrupt;
+use crate::model::verdict::{Cause, Outcome, Verdict};
+use crate::model::{Memory, Role};
+use crate::plan::case::Case;
+use crate::plan::launch::{Commands, Launch};
+use crate::plan::placement::Placement;
+use crate::plan::resolved::Resolved;
+use crate::suite::spec::Shape;
+
+/// The leases and fixtures of one launch of a case.
+pub struct Reservation {
+    context: Arc<Context>,
+    case: Arc<Resolved>,
+    pub placements: Vec<Placement>,
+    fixtures: CaseFixtures,
+    held: Held,
+}
+
+impl Reservation {
+    /// Checks what the case needs of its hosts, and takes its leases.
+    pub fn take(attempt: &Attempt, case: &Arc<Resolved>, requirements: &Requirements) -> Result<Self, Abort> {
+        let context = attempt.context();
+        let placements = requirements.placements;
+        let directories = requirements.check(Step::ALL)?;
+        let wanted = Wanted {
+            context,
+            case,
+            placements,
+            host_use: host_use(attempt, case.is_exclusive),
+            device: attempt.assignment.device,
+            cores: case.is_busy && context.settings.workers.is_none(),
+            tmp: case.uses.tmp || !case.test.fixtures.is_empty(),
+            free_port: case.uses.port || case.test.shape != Shape::Unit,
+            fixed_ports: &case.fixed_ports,
+        };
+        let mut held = wanted.acquire(attempt.assignment.patience)?;
+        for (grant, placement) in held.grants.iter_mut().zip(placements) {
+            grant.program_dir.clone_from(&directories[&(placement.host, placement.role)]);
+        }
+        let reservation = Self {
+            context: context.clone(),
+            case: case.clone(),
+            placements: placements.to_vec(),
+            fixtures: CaseFixtures::default(),
+            held,
+        };
+        reservation.wait_for_neuron_devices()?;
+        attempt.announce();
+        Ok(reservation)
+    }
+
+    /// A Neuron core has one owner, and the last one may be slow to let go or may not be ours.
+    fn wait_for_neuron_devices(&self) -> Result<(), Abort> {
+        let mut by_host = BTreeMap::<usize, Vec<usize>>::new();
+        for (placement, grant) in self.placements.iter().zip(&self.held.grants) {
+            if let (Some(request), Some(device)) = (placement.device, &grant.device)
+                && request.kind == Memory::Neuron
+            {
+                by_host.entry(placement.host).or_default().push(device.index);
+            }
+        }
+        let started = Instant::now();
+        let limit = self.context.settings.device_wait;
+        let fleet = &self.context.fleet;
+        let wait = |(host, wanted): &(usize, Vec<usize>)| loop {
+            let devices = fleet[*host].look_for_devices(Memory::Neuron)?.devices;
+            let is_taken = |&&index: &&usize| devices.get(index).is_none_or(|device| device.in_use);
+            let Some(taken) = wanted.iter().find(is_taken) else { return Ok(()) };
+            if started.elapsed() >= limit {
+                let name = fleet[*host].name();
+                let reason = format!("neuron device {taken} on {name} still has processes after {limit:?}");
+                return Err(Abort::error(Cause::Lease, reason));
+            }
+            if !interrupt::sleep(Duration::from_millis(500)) {
+                return Err(Abort::Interrupted);
+            }
+        };
+        fleet.map("waiting for devices", &by_host.into_iter().collect::<Vec<_>>(), wait).into_iter().collect()
+    }
+
+    /// Sets the fixtures up, and fills in the commands.
+    pub fn prepare(&mut self, attempt: &Attempt) -> Result<Vec<Launch>, Abort> {
+        self.fixtures.set_up(attempt, &self.case, &self.placements, &mut self.held.grants)?;
+        let commands = Commands { site: &self.context.site, case: &self.case, placements: &self.placements };
+        Ok(commands.launches(self.held.grants.clone())?)
+    }
+
+    /// Tears the fixtures down and gives the leases back. Returns the tear-downs that failed.
+    pub fn release(self) -> Vec<TearDownError> {
+        self.fixtures.tear_down(&self.context.fleet)
+    }
+
+    /// Runs `body` between the set-up and the tear-down, and sees that nothing of it is left.
+    pub fn run(
+        mut self,
+        attempt: &Attempt,
+        result: &mut CaseResult,
+        body: impl FnOnce(&mut ProcessSet, Vec<Launch>, &mut CaseResult) -> Result<Verdict, Abort>,
+    ) -> Result<Verdict, Abort> {
+        let context = attempt.context();
+        let verdict = self.prepare(attempt).and_then(|launches| {
+            let mut facts = Facts::new(context, &self.case, &self.placements);
+            facts.read_before()?;
+            let limits = context.settings.time_limits(&self.case);
+            let mut processes = ProcessSet::new(context, attempt.id, attempt.logs.clone(), limits);
+            let verdict = body(&mut processes, launches, result);
+            facts.assert(wind_up(processes, verdict, result)?)
+        });
+        let has_dead_ranks = result.workers.iter().flat_map(|it| &it.ranks).any(|rank| rank.state.is_failure());
+        for failure in self.release() {
+            if has_dead_ranks {
+                result.warnings.push(format!("with ranks dead, {failure}"));
+            } else {
+                context.fail_run(format!("after {}: {failure}", attempt.id));
+            }
+        }
+        verdict
+    }
+}
+
+fn host_use(attempt: &Attempt, is_exclusive: bool) -> HostUse {
+    if attempt.assignment.is_nested {
+        HostUse::HeldAlready
+    } else if is_exclusive {
+        HostUse::Exclusive
+    } else {
+        HostUse::Shared
+    }
+}
+
+/// Holds the hosts for a case whose launches each make their own reservation.
+pub fn hold_hosts(attempt: &Attempt, case: &Case, is_exclusive: bool) -> Result<Held, Abort> {
+    let hosts = attempt.assignment.hosts.iter();
+    let placements: Vec<Placement> = hosts.map(|&host| Placement::new(Role::Host, host, Memory::Host)).collect();
+    let wanted = Wanted {
+        context: attempt.context(),
+        case,
+        placements: &placements,
+        host_use: host_use(attempt, is_exclusive),
+        device: 0,
+        cores: false,
+        tmp: false,
+        free_port: false,
+        fixed_ports: &[],
+    };
+    let held = wanted.acquire(attempt.assignment.patience)?;
+    attempt.announce();
+    Ok(held)
+}
+
+/// Ends the processes, and enters them in the result.
+fn wind_up(
+    mut processes: ProcessSet,
+    verdict: Result<Verdict, Abort>,
+    result: &mut CaseResult,
+) -> Result<Verdict, Abort> {
+    let finished = processes.finish();
+    let took = processes.started.elapsed();
+    result.add_time(took);
+    result.processes.extend(processes.records());
+    result.warnings.append(&mut processes.warnings);
+    let verdict = verdict?;
+    finished?;
+
+    // fabtests reports a device that fails to start as ENODATA, like a feature that is missing.
+    if verdict.outcome == Outcome::Skipped
+        && verdict.cause == Some(Cause::Enodata)
+        && let Some(device) = result.processes.iter().find_map(|process| process.device.as_ref())
+    {
+        let warning = format!("skipped with ENODATA although {device} is present; the device may have failed to start");
+        result.warnings.push(warning);
+    }
+    if verdict.is_pass()
+        && let Some(limit) = processes.limits.timeout
+        && (limit.mul_f64(0.8)..limit).contains(&took)
+    {
+        result.warnings.push(format!("it used over 80% of its time limit of {limit:?}"));
+    }
+    Ok(verdict)
+}

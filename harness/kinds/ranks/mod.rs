@@ -1,0 +1,21 @@
+//! The kind `ranks`: copies of one program across the hosts.
+
+mod faults;
+pub mod group;
+mod judge;
+pub mod keys;
+mod launcher;
+pub mod plan;
+pub mod reports;
+mod request;
+pub mod supervisor;
+
+use super::body::{Definition, launched_once};
+use crate::suite::keys::{KeyGroup, Syntax};
+use crate::suite::spec::Shape;
+use keys::{RankKeys, RecoveryKeys};
+
+pub static DEFINITION: Definition = Definition {
+    syntax: Syntax::plain(Shape::Ranks, &[KeyGroup::of::<RankKeys>(), KeyGroup::of::<RecoveryKeys>()]),
+    resolve: launched_once,
+};

@@ -1,0 +1,218 @@
+//! How many ranks a case asks for, and on which hosts and devices they go.
+
+use indexmap::IndexMap;
+
+use super::keys::{RankKeys, Spread};
+use crate::input::InputError;
+use crate::model::ranks::{self, Worker};
+use crate::model::{Memory, Role};
+use crate::plan::case::{Layered, MAX_PROCESSES};
+use crate::plan::placement::{DeviceRequest, Placement};
+use crate::plan::resolved::Resolved;
+use crate::suite::template::Template;
+use crate::yaml::Either;
+
+/// Keeps `0.1` ten times over from exceeding 1.
+const SLACK: f64 = 1e-9;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Size {
+    Count(usize),
+    PerHost(usize),
+    PerDevice(Memory),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CannotFit {
+    #[error("{0} ranks are over the limit of {MAX_PROCESSES}")]
+    TooMany(usize),
+    #[error("with {each} {resource} each, only {placed} of {wanted} fit")]
+    Lacking { resource: String, each: f64, placed: usize, wanted: usize },
+}
+
+#[derive(Debug, Clone)]
+pub struct RankRequest {
+    size: Size,
+    /// Where the ranks' buffers are.
+    pub memory: Memory,
+    /// The kind of device that each rank is given, which `resources` can ask for too.
+    pub device_kind: Memory,
+    pub resources: IndexMap<String, f64>,
+    pub group_size: Option<usize>,
+}
+
+/// What a host offers. A resource that is not in `resources` is unknown, and limits nothing.
+#[derive(Debug, Clone)]
+pub struct Capacity {
+    pub host: usize,
+    /// Of the kind that the ranks are given.
+    pub devices: usize,
+    pub resources: IndexMap<String, f64>,
+}
+
+impl RankRequest {
+    pub fn new(case: &Resolved, keys: &Layered<RankKeys>) -> Result<Self, InputError> {
+        let size = read_size(case, keys.last(|keys| keys.ranks.as_ref()))?;
+        let resources = read_resources(case, keys.all(|keys| keys.resources.clone()))?;
+        let asked_for = Memory::DEVICES.into_iter().find(|kind| resources.contains_key(kind.name()));
+        let (memory, device_kind) = match size {
+            Size::PerDevice(kind) => (kind, kind),
+            _ => (case.memory(Role::Rank), asked_for.unwrap_or(case.memory(Role::Rank))),
+        };
+        let group_size = keys.last(|keys| keys.replica_group_size.as_ref());
+        let group_size = group_size.map(|size| case.count("replica_group_size", size)).transpose()?;
+        Ok(Self { size, memory, device_kind, resources, group_size })
+    }
+
+    pub fn is_per_device(&self) -> bool {
+        matches!(self.size, Size::PerDevice(_))
+    }
+
+    /// The number of ranks, unless it depends on the hosts.
+    pub fn fixed_count(&self) -> Option<usize> {
+        if let Size::Count(count) = self.size { Some(count) } else { None }
+    }
+
+    /// How many ranks fit on a host, and the resource that allows no more.
+    fn fit(&self, capacity: &Capacity) -> Option<(usize, &str)> {
+        let fit = |name: &str, each: f64| {
+            let all = *capacity.resources.get(name)?;
+            let ranks = if name != self.device_kind.name() {
+                all / each
+            } else if each < 1.0 {
+                // A rank's part of a device cannot straddle two.
+                all * (1.0 / each + SLACK).floor()
+            } else {
+                all / each.ceil()
+            };
+            Some((ranks + SLACK) as usize)
+        };
+        self.resources.iter().filter_map(|(name, &each)| Some((fit(name, each)?, name.as_str()))).min()
+    }
+
+    /// How many ranks each host gets.
+    fn counts(&self, capacities: &[Capacity]) -> Result<Vec<usize>, CannotFit> {
+        let limit = |capacity| self.fit(capacity).map_or(MAX_PROCESSES, |(ranks, _)| ranks.min(MAX_PROCESSES));
+        let limits: Vec<usize> = capacities.iter().map(limit).collect();
+        let counts: Vec<usize> = match self.size {
+            Size::PerHost(count) => vec![count; capacities.len()],
+            Size::PerDevice(_) => capacities.iter().map(|capacity| capacity.devices).collect(),
+            Size::Count(count) => deal(count, &limits),
+        };
+        let wanted = self.fixed_count().unwrap_or(counts.iter().sum());
+        if wanted > MAX_PROCESSES {
+            return Err(CannotFit::TooMany(wanted));
+        }
+        let placed: usize = counts.iter().zip(&limits).map(|(count, limit)| count.min(limit)).sum();
+        if placed < wanted
+            && let Some((_, scarcest)) = capacities.iter().filter_map(|capacity| self.fit(capacity)).min()
+        {
+            let each = self.resources[scarcest];
+            return Err(CannotFit::Lacking { resource: scarcest.to_owned(), each, placed, wanted });
+        }
+        Ok(counts)
+    }
+
+    /// The placements, in the order of their world ranks.
+    pub fn place(&self, capacities: &[Capacity]) -> Result<Vec<Placement>, CannotFit> {
+        let kind = self.device_kind;
+        let devices_each = match self.resources.get(kind.name()) {
+            Some(&each) if !self.is_per_device() => each,
+            _ => 1.0,
+        };
+        let ranks_on_a_device = ((1.0 / devices_each + SLACK) as usize).max(1);
+        let count = (devices_each.ceil() as usize).min(MAX_PROCESSES);
+        let mut workers = Vec::new();
+        for (capacity, ranks) in capacities.iter().zip(self.counts(capacities)?) {
+            for number in 0..ranks {
+                let first = number / ranks_on_a_device * count % capacity.devices.max(1);
+                workers.push(Worker { node: capacity.host, lowest_device: (kind != Memory::Host).then_some(first) });
+            }
+        }
+        let mut placements = Vec::new();
+        for (rank, (position, numbers)) in ranks::assign(&workers, self.group_size).into_iter().enumerate() {
+            let worker = workers[position];
+            placements.push(Placement {
+                role: Role::Rank,
+                rank: Some(rank),
+                host: worker.node,
+                memory: self.memory,
+                device: worker.lowest_device.map(|first| DeviceRequest { kind, first: Some(first), count }),
+                numbers,
+            });
+        }
+        Ok(placements)
+    }
+}
+
+/// Deals ranks out to the hosts in turn, passing over those that are full.
+fn deal(mut left: usize, limits: &[usize]) -> Vec<usize> {
+    let mut counts = vec![0; limits.len()];
+    while left > 0 && counts != limits {
+        for (count, &limit) in counts.iter_mut().zip(limits) {
+            if left > 0 && *count < limit {
+                *count += 1;
+                left -= 1;
+            }
+        }
+    }
+    counts
+}
+
+fn read_size(case: &Resolved, written: Option<&Either<Template, Spread>>) -> Result<Size, InputError> {
+    match written {
+        Some(Either::Short(count) | Either::Long(Spread { count: Some(count), per_host: None, per_device: None })) => {
+            Ok(Size::Count(case.count("ranks", count)?))
+        }
+        Some(Either::Long(Spread { count: None, per_host: Some(count), per_device: None })) => {
+            Ok(Size::PerHost(case.count("ranks", count)?))
+        }
+        Some(&Either::Long(Spread { count: None, per_host: None, per_device: Some(kind) })) if kind != Memory::Host => {
+            Ok(Size::PerDevice(kind))
+        }
+        _ => Err(case.error_at("ranks", "`ranks` takes a number, `per_host: N` or `per_device: cuda|neuron|rocr`")),
+    }
+}
+
+fn read_resources(case: &Resolved, written: Vec<(String, Template)>) -> Result<IndexMap<String, f64>, InputError> {
+    let mut resources = IndexMap::new();
+    for (name, amount) in written {
+        let name = if name.eq_ignore_ascii_case("gpu") { "cuda".to_owned() } else { name.to_lowercase() };
+        let amount = case.number("resources", &amount, &case.scope)?;
+        if amount < 0.0 {
+            return Err(case.error_at("resources", format!("`{name}` cannot be negative")));
+        }
+        resources.insert(name, amount);
+    }
+    resources.retain(|_, amount| *amount > 0.0);
+    Ok(resources)
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    /// Two hosts, with 1 and 4 GPUs. Expected: each rank's host and device.
+    #[rstest]
+    #[case(Size::Count(3), "licence", 9.0, "00 00 10")]
+    #[case(Size::Count(4), "cuda", 1.0, "00 10 11 12")]
+    #[case(Size::Count(6), "cuda", 0.4, "00 00 10 10 11 11")]
+    #[case(Size::Count(2), "cuda", 2.0, "10 12")]
+    #[case(Size::PerDevice(Memory::Cuda), "cuda", 1.0, "00 10 11 12 13")]
+    #[case(Size::Count(11), "cuda", 0.4, "with 0.4 cuda each, only 10 of 11 fit")]
+    #[case(Size::PerHost(2), "cuda", 1.0, "with 1 cuda each, only 3 of 4 fit")]
+    fn ranks_go_where_they_fit(#[case] size: Size, #[case] name: &str, #[case] each: f64, #[case] expected: &str) {
+        let host = |host, devices| Capacity { host, devices, resources: [("cuda".to_owned(), devices as f64)].into() };
+        let resources = [(name.to_owned(), each)].into();
+        let request =
+            RankRequest { size, memory: Memory::Cuda, device_kind: Memory::Cuda, resources, group_size: None };
+        let digits = |placement: &Placement| format!("{}{}", placement.host, placement.device.unwrap().first.unwrap());
+        let placed = match request.place(&[host(0, 1), host(1, 4)]) {
+            Ok(placements) => placements.iter().map(digits).collect::<Vec<_>>().join(" "),
+            Err(error) => error.to_string(),
+        };
+        assert_eq!(placed, expected);
+    }
+}

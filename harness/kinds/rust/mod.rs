@@ -1,0 +1,64 @@
+//! Cases that are functions of a `Harness`. Such a case launches nothing itself, but holds a server's
+//! and a client's host for the tests that it runs.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::body::{Body, Definition};
+use super::workload::Workload;
+use crate::execute::abort::Abort;
+use crate::execute::attempt::Attempt;
+use crate::execute::fixtures::case::CaseFixtures;
+use crate::execute::reservation::hold_hosts;
+use crate::format::case::CaseResult;
+use crate::input::InputError;
+use crate::interrupt;
+use crate::model::verdict::Verdict;
+use crate::model::{Memory, Role};
+use crate::plan::demand::{Clients, Demand, HostsWanted};
+use crate::plan::launch::Grant;
+use crate::plan::placement::Placement;
+use crate::plan::resolved::Resolved;
+use crate::suite::keys::Syntax;
+use crate::suite::spec::Shape;
+
+pub static DEFINITION: Definition = Definition { syntax: Syntax::plain(Shape::Unit, &[]), resolve };
+
+struct RustCase(Arc<Resolved>);
+
+fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
+    Ok(Box::new(RustCase(case.clone())))
+}
+
+impl Body for RustCase {
+    fn workloads(&self) -> &[Workload] {
+        &[]
+    }
+
+    fn demand(&self) -> Demand {
+        let hosts = HostsWanted::ServerAndClients { server: Memory::Host, client: Memory::Host, clients: Clients::ONE };
+        Demand::new(&self.0, hosts)
+    }
+
+    fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort> {
+        let _held = hold_hosts(attempt, &self.0, self.0.is_exclusive)?;
+        // Its only fixtures are those with `autouse`.
+        let hosts = attempt.assignment.hosts.iter();
+        let placements: Vec<Placement> = hosts.map(|&host| Placement::new(Role::Host, host, Memory::Host)).collect();
+        let mut fixtures = CaseFixtures::default();
+        let set_up = fixtures.set_up(attempt, &self.0, &placements, &mut vec![Grant::default(); placements.len()]);
+        let verdict = set_up.and_then(|()| call(attempt, result));
+        for failure in fixtures.tear_down(&attempt.context().fleet) {
+            attempt.context().fail_run(format!("after {}: {failure}", attempt.id));
+        }
+        verdict
+    }
+}
+
+fn call(attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort> {
+    let began = Instant::now();
+    let (verdict, processes) = attempt.run.rust_functions[attempt.id](attempt);
+    result.add_time(began.elapsed());
+    result.processes = processes;
+    if interrupt::signal().is_some() && !verdict.is_pass() { Err(Abort::Interrupted) } else { Ok(verdict) }
+}

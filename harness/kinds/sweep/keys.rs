@@ -1,0 +1,23 @@
+//! The keys of sweeps. Their doc comments are the descriptions in the JSON Schema.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::suite::keys::{Evaluated, Expressions, Keys};
+use crate::suite::template::Template;
+use crate::yaml::Threshold;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SweepKeys {
+    /// In a sweep: `pairs` (the default) or `hosts`.
+    pub over: Option<Template>,
+    /// Against the typical rank (default 0.92), or in a sweep against a good pair (default 0.7).
+    pub threshold: Option<Threshold>,
+}
+
+impl Keys for SweepKeys {
+    fn expressions(&self, found: &mut Expressions) {
+        found.add_texts("over", Evaluated::WhenPlanned, &self.over);
+    }
+}

@@ -1,0 +1,37 @@
+//! Where one process of a case runs.
+
+use crate::model::ranks::RankNumbers;
+use crate::model::{Memory, Role};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Placement {
+    pub role: Role,
+    /// Set where several processes share the role.
+    pub rank: Option<usize>,
+    pub host: usize,
+    /// Where its buffers are.
+    pub memory: Memory,
+    pub device: Option<DeviceRequest>,
+    pub numbers: RankNumbers,
+}
+
+/// The devices that a process is to be given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DeviceRequest {
+    pub kind: Memory,
+    /// The first of them. Without it, the process gets its worker's device.
+    pub first: Option<usize>,
+    pub count: usize,
+}
+
+impl Placement {
+    /// A process with device memory asks for its worker's device.
+    pub fn new(role: Role, host: usize, memory: Memory) -> Self {
+        let device = (memory != Memory::Host).then_some(DeviceRequest { kind: memory, first: None, count: 1 });
+        Self { role, rank: None, host, memory, device, numbers: RankNumbers::default() }
+    }
+
+    pub fn label(&self) -> String {
+        self.role.label(self.rank)
+    }
+}

@@ -1,0 +1,162 @@
+//! Keeps the hosts connected while cases run: it reaches them in the background, notices when one is
+//! lost, and tries those that are down again now and then.
+
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::{Duration, Instant};
+
+use super::dispatcher::Dispatcher;
+use super::inbox::Message;
+use crate::execute::context::Context;
+use crate::host::error::{ConnectError, HostError};
+use crate::host::link::Link;
+use crate::model::Memory;
+
+/// The pause before a host that is down is tried again doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How often all links are looked at.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Connecting,
+    Up,
+    /// Its link has broken, and nothing has been done about it yet.
+    Lost,
+    Down {
+        next_try: Option<Instant>,
+        pause: Duration,
+    },
+    /// It is down, and one more attempt is under way.
+    Trying {
+        pause: Duration,
+    },
+}
+
+pub struct Connector {
+    context: Arc<Context>,
+    inbox: SyncSender<Message>,
+    /// The kinds of device that the run's cases ask for.
+    device_kinds: Vec<Memory>,
+    states: Vec<State>,
+    next_look: Instant,
+}
+
+impl Connector {
+    pub fn new(context: Arc<Context>, inbox: SyncSender<Message>, device_kinds: Vec<Memory>) -> Self {
+        Self { context, inbox, device_kinds, states: Vec::new(), next_look: Instant::now() }
+    }
+
+    /// Begins to connect to every host.
+    pub fn start(&mut self, dispatcher: &mut Dispatcher) {
+        let count = self.context.fleet.hosts.len();
+        self.states = vec![State::Connecting; count];
+        self.connect((0..count).collect(), dispatcher);
+    }
+
+    /// Whether a host has yet to show if it can be used.
+    pub fn is_undecided(&self) -> bool {
+        self.states.contains(&State::Connecting)
+    }
+
+    /// Whether any attempt is under way.
+    pub fn is_busy(&self) -> bool {
+        self.states.iter().any(|state| matches!(state, State::Connecting | State::Trying { .. }))
+    }
+
+    /// Makes the next `tend` look at once.
+    pub fn suspect_a_loss(&mut self) {
+        self.next_look = Instant::now();
+    }
+
+    /// Tells the dispatcher of lost hosts and, while cases wait, starts the attempts that are due.
+    pub fn tend(&mut self, dispatcher: &mut Dispatcher) {
+        let now = Instant::now();
+        if now < self.next_look {
+            return;
+        }
+        self.next_look = now + LOOK_EVERY;
+        let is_wanted = dispatcher.has_waiting_cases();
+        let mut due = Vec::new();
+        for (host, state) in self.states.iter_mut().enumerate() {
+            if *state == State::Up && self.context.fleet[host].link().is_err() {
+                *state = State::Lost;
+                dispatcher.host_lost(host);
+            }
+            match *state {
+                State::Lost if is_wanted => *state = State::Connecting,
+                State::Down { next_try: Some(at), pause } if is_wanted && at <= now => *state = State::Trying { pause },
+                _ => continue,
+            }
+            due.push(host);
+        }
+        if !due.is_empty() {
+            self.connect(due, dispatcher);
+        }
+    }
+
+    /// The thread is left to itself, so that a host which never answers cannot keep the run from ending.
+    fn connect(&mut self, hosts: Vec<usize>, dispatcher: &mut Dispatcher) {
+        let context = self.context.clone();
+        let inbox = self.inbox.clone();
+        let device_kinds = self.device_kinds.clone();
+        let wanted = hosts.clone();
+        let spawned = std::thread::Builder::new().name("connector".to_owned()).spawn(move || {
+            context.fleet.map("connecting", &wanted, |&host| reach(&context, host, &device_kinds, &inbox));
+        });
+        if let Err(error) = spawned {
+            for host in hosts {
+                let failure = self.context.fleet[host].give_up(ConnectError::local("start a thread", &error));
+                self.settle(host, &Err(failure), dispatcher);
+            }
+        }
+    }
+
+    /// Takes in how connecting to a host has ended.
+    pub fn settle(&mut self, host: usize, link: &Result<Arc<Link>, HostError>, dispatcher: &mut Dispatcher) {
+        let now = Instant::now();
+        let before = self.states[host];
+        let failure = match link {
+            Ok(link) => {
+                self.states[host] = State::Up;
+                return dispatcher.host_up(host, &link.hello.machine, link.hello.cores, now);
+            }
+            Err(failure) => failure,
+        };
+        let may_return = matches!(failure, HostError::Unreachable(it) if it.error.may_pass());
+        let pause = match before {
+            State::Trying { pause } => (pause * 2).min(LONGEST_PAUSE),
+            _ => FIRST_PAUSE,
+        };
+        self.states[host] = State::Down { next_try: may_return.then(|| now + pause), pause };
+        if before == State::Connecting {
+            // A host that has worked is likely to be back soon. One that never has may be a typing error.
+            let fleet = &self.context.fleet;
+            let is_awaited = may_return && fleet[host].connection().link.is_some();
+            let patience = if is_awaited { fleet.transport.settings.connect_timeout } else { Duration::ZERO };
+            dispatcher.host_down(host, now + patience);
+        }
+    }
+}
+
+fn reach(context: &Context, index: usize, device_kinds: &[Memory], inbox: &SyncSender<Message>) {
+    let host = &context.fleet[index];
+    let link = if host.connection().failure.is_some() { host.try_again() } else { host.connect() };
+    let is_up = link.is_ok();
+    let _ = inbox.send(Message::Connected { host: index, link });
+    if !is_up {
+        return;
+    }
+    // A vendor's tool can be slow, so cases without devices have been let start.
+    for &kind in device_kinds {
+        let devices = match host.inventory(kind) {
+            Ok(inventory) => inventory.visible.clone(),
+            // It is asked again when it is back.
+            Err(HostError::Lost(_)) => return,
+            // The cases that go there will say what is wrong.
+            Err(_) => Vec::new(),
+        };
+        let _ = inbox.send(Message::Devices { host: index, kind, devices });
+    }
+}

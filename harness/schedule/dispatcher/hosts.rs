@@ -1,0 +1,184 @@
+//! What the dispatcher knows of the hosts.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexSet;
+
+use super::claims::{Needs, Processes};
+use crate::model::Memory;
+use crate::plan::demand::{Demand, HostChoices, HostsWanted};
+
+/// At the start, cases wait for their own hosts until none has come up for this long.
+const START_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// For the first time.
+    Connecting,
+    Up {
+        machine: usize,
+        cores: usize,
+    },
+    Reconnecting,
+    Down {
+        awaited_until: Instant,
+    },
+}
+
+pub struct Hosts {
+    states: Vec<State>,
+    devices: HashMap<(usize, Memory), Vec<usize>>,
+    machines: IndexSet<String>,
+    roles_are_fixed: bool,
+    /// Until when hosts that are still `Connecting` count as usable. `None` while none is up.
+    patient_until: Option<Instant>,
+    has_work_begun: bool,
+    /// What follows from all that, unless it `is_stale`.
+    overview: Overview,
+    is_stale: bool,
+}
+
+#[derive(Default)]
+struct Overview {
+    is_patient: bool,
+    choices: HostChoices,
+    cores: usize,
+    is_any_undecided: bool,
+    awaited_until: Option<Instant>,
+}
+
+impl Hosts {
+    pub fn new(count: usize, roles_are_fixed: bool) -> Self {
+        Self {
+            states: vec![State::Connecting; count],
+            devices: HashMap::new(),
+            machines: IndexSet::new(),
+            roles_are_fixed,
+            patient_until: None,
+            has_work_begun: false,
+            overview: Overview::default(),
+            is_stale: true,
+        }
+    }
+
+    pub fn up(&mut self, host: usize, machine: &str, cores: usize, now: Instant) {
+        // As long as nothing runs the patience is not renewed, so that the first case starts soon.
+        if self.patient_until.is_none_or(|until| self.has_work_begun && now < until) {
+            self.patient_until = Some(now + START_PATIENCE);
+        }
+        let (machine, _) = self.machines.insert_full(machine.to_owned());
+        self.set(host, State::Up { machine, cores: cores.max(1) });
+    }
+
+    pub fn lost(&mut self, host: usize) {
+        self.set(host, State::Reconnecting);
+    }
+
+    pub fn down(&mut self, host: usize, awaited_until: Instant) {
+        self.set(host, State::Down { awaited_until });
+    }
+
+    fn set(&mut self, host: usize, state: State) {
+        self.states[host] = state;
+        self.is_stale = true;
+    }
+
+    pub fn set_devices(&mut self, host: usize, kind: Memory, devices: Vec<usize>) {
+        self.devices.insert((host, kind), devices);
+    }
+
+    pub fn work_has_begun(&mut self) {
+        self.has_work_begun = true;
+    }
+
+    /// Brings what the methods below say up to date.
+    pub fn refresh(&mut self, now: Instant) {
+        let is_patient = self.patient_until.is_none_or(|until| now < until);
+        if !self.is_stale && is_patient == self.overview.is_patient {
+            return;
+        }
+        let mut overview = Overview { is_patient, ..Overview::default() };
+        let mut is_usable = vec![false; self.states.len()];
+        for (host, state) in self.states.iter().enumerate() {
+            match *state {
+                State::Up { cores, .. } => {
+                    is_usable[host] = true;
+                    overview.cores += cores;
+                }
+                State::Connecting => {
+                    is_usable[host] = is_patient;
+                    overview.is_any_undecided = true;
+                }
+                State::Reconnecting => overview.is_any_undecided = true,
+                State::Down { awaited_until } => {
+                    overview.awaited_until = overview.awaited_until.max(Some(awaited_until))
+                }
+            }
+        }
+        overview.choices = HostChoices::new(&is_usable, self.roles_are_fixed);
+        self.overview = overview;
+        self.is_stale = false;
+    }
+
+    pub fn choices(&self) -> &HostChoices {
+        &self.overview.choices
+    }
+
+    /// Of all hosts that are up.
+    pub fn cores(&self) -> usize {
+        self.overview.cores
+    }
+
+    pub fn is_any_undecided(&self) -> bool {
+        self.overview.is_any_undecided
+    }
+
+    /// Whether it is worth waiting for a host that is not up.
+    pub fn is_any_expected(&self, now: Instant) -> bool {
+        self.overview.is_any_undecided || self.overview.awaited_until.is_some_and(|until| now < until)
+    }
+
+    pub fn are_up(&self, hosts: &[usize]) -> bool {
+        hosts.iter().all(|&host| matches!(self.states[host], State::Up { .. }))
+    }
+
+    /// `None` while a host is not up, or has not said which devices it has.
+    pub fn needs<'a>(&'a self, demand: &'a Demand, hosts: &[usize]) -> Option<Needs<'a>> {
+        let mut processes = Vec::new();
+        match &demand.hosts {
+            HostsWanted::None => {}
+            HostsWanted::One { memory, .. } => processes.push(self.processes(hosts[0], 1, *memory)?),
+            HostsWanted::ServerAndClients { server, client, clients } => {
+                processes.push(self.processes(hosts[0], 1, *server)?);
+                let client_hosts = clients.hosts(hosts);
+                // A host without a client is still held, as a benchmark with several variants may use it.
+                for &host in &hosts[1..] {
+                    processes.push(self.processes(host, 0, Memory::Host)?);
+                }
+                for host in client_hosts {
+                    processes.push(self.processes(host, 1, *client)?);
+                }
+            }
+            HostsWanted::All { devices, .. } => {
+                // How many ranks a host gets is not known yet, so they count as filling it.
+                for &host in hosts {
+                    processes.push(self.processes(host, usize::MAX, *devices)?);
+                }
+            }
+        }
+        Some(Needs {
+            processes,
+            is_exclusive: demand.is_exclusive,
+            is_busy: demand.is_busy,
+            fixed_ports: &demand.fixed_ports,
+            takes_all_devices: matches!(demand.hosts, HostsWanted::All { .. }),
+        })
+    }
+
+    fn processes(&self, host: usize, count: usize, memory: Memory) -> Option<Processes<'_>> {
+        let State::Up { machine, cores } = self.states[host] else { return None };
+        let devices: &[usize] = if memory == Memory::Host { &[] } else { self.devices.get(&(host, memory))? };
+        Some(Processes { host, machine, cores, count, memory, devices })
+    }
+}

@@ -1,0 +1,106 @@
+//! A selected case, resolved and ready to be scheduled.
+
+use std::sync::Arc;
+
+use crate::execute::abort::Abort;
+use crate::execute::context::Context;
+use crate::execute::requirements::Step;
+use crate::format::case::CaseResult;
+use crate::input::InputError;
+use crate::kinds;
+use crate::kinds::body::Body;
+use crate::model::verdict::{Cause, Outcome};
+use crate::plan::case::Case;
+use crate::plan::demand::Demand;
+use crate::plan::launch::Launch;
+use crate::plan::resolved::Resolved;
+use crate::plan::site::Site;
+use crate::suite::exclusions::Exclusion;
+
+pub struct Job {
+    pub case: Arc<Resolved>,
+    pub body: Box<dyn Body>,
+    pub exclusion: Option<Arc<Exclusion>>,
+    /// Its number among the cases that take the hosts in turn.
+    pub turn: usize,
+}
+
+impl Job {
+    pub fn new(case: Case, exclusions: &[Arc<Exclusion>], turn: usize) -> Result<Self, InputError> {
+        let case = Arc::new(Resolved::new(case));
+        let body = (kinds::definition(case.test.kind).resolve)(&case)?;
+        let mut job = Self { case, body, exclusion: None, turn };
+        // An exclusion that keeps the case from running beats one that only expects something of it.
+        job.exclusion = job.matching(exclusions)?.into_iter().min_by_key(|it| it.entry.expect.is_some()).cloned();
+        Ok(job)
+    }
+
+    /// What exclusion patterns are searched in.
+    pub fn base_commands(&self) -> Result<Vec<String>, InputError> {
+        match self.body.workloads().first() {
+            Some(workload) => workload.base_commands(),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    pub fn matching<'a>(&self, exclusions: &'a [Arc<Exclusion>]) -> Result<Vec<&'a Arc<Exclusion>>, InputError> {
+        let case = &self.case;
+        let provider = case.provider();
+        let commands = self.base_commands()?;
+        let applies =
+            |it: &&Arc<Exclusion>| it.is_for(&provider, &case.test.convention_name) && it.matches(&case.id, &commands);
+        Ok(exclusions.iter().filter(applies).collect())
+    }
+
+    /// The reason why it does not run, if it is excluded.
+    pub fn excluded(&self) -> Option<String> {
+        let exclusion = self.exclusion.as_ref()?;
+        exclusion.entry.expect.is_none().then(|| format!("excluded: {}", exclusion.entry.reason))
+    }
+
+    pub fn demand(&self) -> Demand {
+        if self.excluded().is_some() { Demand::default() } else { self.body.demand() }
+    }
+
+    /// What is known of it before it runs.
+    pub fn blank_result(&self) -> CaseResult {
+        let excluded = self.excluded();
+        CaseResult {
+            id: self.case.id.clone(),
+            marks: self.case.sorted_marks(),
+            excluded: excluded.is_some(),
+            cause: excluded.is_some().then_some(Cause::Excluded),
+            reason: excluded.unwrap_or_default(),
+            ..CaseResult::default()
+        }
+    }
+
+    /// Where it runs if all hosts are up and have room.
+    pub fn planned_hosts(&self, site: &Site) -> Vec<usize> {
+        site.choices.hosts(&self.body.demand().hosts, self.turn)
+    }
+
+    /// What it would launch there, each variant once.
+    pub fn preview(&self, site: &Site) -> Result<Vec<Launch>, InputError> {
+        let hosts = self.planned_hosts(site);
+        let mut launches = Vec::new();
+        for workload in self.body.workloads() {
+            launches.extend(workload.preview(site, &hosts)?);
+        }
+        Ok(launches)
+    }
+
+    /// Whether it will be skipped, as far as that can be known without running anything.
+    pub fn is_known_to_skip(&self, context: &Context) -> bool {
+        if self.excluded().is_some() {
+            return true;
+        }
+        let hosts = self.planned_hosts(&context.site);
+        let Some(workload) = self.body.workloads().first() else { return false };
+        if !context.site.is_local() || context.fleet.connect(&hosts).is_err() {
+            return false;
+        }
+        let checked = workload.check(context, &hosts, Step::HARMLESS);
+        matches!(checked, Err(Abort::Verdict(verdict)) if verdict.outcome == Outcome::Skipped)
+    }
+}

@@ -1,0 +1,264 @@
+//! The loop of a run: it asks the dispatcher what is due, gives each case a thread, and takes in
+//! what comes back.
+
+use std::collections::{BTreeSet, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{Builder, Scope};
+use std::time::{Duration, Instant};
+
+use super::attempts::{Attempts, Progress};
+use super::connector::Connector;
+use super::dispatcher::{Dispatcher, Limits, Start, Ticket};
+use super::inbox::{Inbox, Message};
+use super::job::Job;
+use super::results::{Next, Results};
+use crate::event::Event;
+use crate::execute::attempt::{Assignment, Run};
+use crate::execute::leases::{Patience, RETRY_AFTER};
+use crate::format::case::CaseResult;
+use crate::host::fleet::Fleet;
+use crate::interrupt;
+use crate::model::verdict::{Cause, Verdict};
+use crate::report::policy::Policy;
+
+/// After this long the user is told what a case is waiting for.
+const MENTION_WAIT_AFTER: Duration = Duration::from_secs(10);
+/// How long attempts to connect get to end their transports once they are called off.
+const CANCEL_PATIENCE: Duration = Duration::from_millis(300);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Pace {
+    /// As many as this machine has room for, whatever the hosts have.
+    pub most_workers: usize,
+    /// How often a case runs while it passes.
+    pub repetitions: usize,
+    /// After so many, no further case starts.
+    pub max_failures: usize,
+    /// How often a long run on remote hosts logs its retry statistics.
+    pub stats_interval: Duration,
+}
+
+/// Runs the jobs and returns their results in the jobs' order. `report` sees every event.
+pub fn run(
+    run: &Arc<Run>,
+    jobs: &[Job],
+    pace: Pace,
+    policy: &Policy,
+    inbox: Inbox,
+    report: &mut dyn FnMut(&Event),
+) -> Vec<CaseResult> {
+    let context = &run.context;
+    let limits = Limits {
+        workers: context.settings.workers,
+        most_workers: pace.most_workers,
+        first_device: context.settings.first_device,
+        pin_free: context.settings.pin_free,
+        device_share: context.settings.device_share,
+        roles_are_fixed: context.site.roles_are_fixed,
+    };
+    let mut dispatcher = Dispatcher::new(context.fleet.hosts.len(), limits);
+    let mut device_kinds = BTreeSet::new();
+    for (position, job) in jobs.iter().enumerate() {
+        let demand = job.demand();
+        device_kinds.extend(demand.hosts.device_kinds());
+        dispatcher.add(Ticket { round: 0, job: position }, demand, job.turn);
+    }
+    let mut connector = Connector::new(context.clone(), inbox.sender.clone(), device_kinds.into_iter().collect());
+    if jobs.iter().any(|job| job.excluded().is_none()) {
+        connector.start(&mut dispatcher);
+    }
+    // Under repetition a suite has no last case, so its fixtures stay until the end.
+    if pace.repetitions == 1 {
+        run.fixtures.expect(jobs.iter().map(|job| &job.case.case));
+    }
+    let mut scheduler = Scheduler {
+        run,
+        jobs,
+        pace,
+        inbox,
+        dispatcher,
+        connector,
+        results: Results::new(jobs.len(), pace.repetitions, policy, report),
+        displaced: HashMap::new(),
+        mentioned_waits: BTreeSet::new(),
+    };
+    std::thread::scope(|scope| {
+        scheduler.run_cases(scope);
+        scheduler.wind_up(scope);
+    });
+    scheduler.into_results()
+}
+
+struct Scheduler<'env, 'report> {
+    run: &'env Arc<Run>,
+    jobs: &'env [Job],
+    pace: Pace,
+    inbox: Inbox,
+    dispatcher: Dispatcher,
+    connector: Connector,
+    results: Results<'report>,
+    /// By job: the attempts of those that have lost a host.
+    displaced: HashMap<usize, Attempts>,
+    /// The jobs whose long wait the user has been told of.
+    mentioned_waits: BTreeSet<usize>,
+}
+
+impl<'env> Scheduler<'env, '_> {
+    fn run_cases<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>) {
+        let context = &self.run.context;
+        let mut statistics_logged = Instant::now();
+        while self.results.unfinished > 0 {
+            let is_winding_down = interrupt::signal().is_some() || self.results.failures >= self.pace.max_failures;
+            if is_winding_down && self.dispatcher.running() == 0 {
+                return;
+            }
+            if !is_winding_down {
+                self.connector.tend(&mut self.dispatcher);
+                while let Some(start) = self.dispatcher.next(Instant::now()) {
+                    self.start(scope, start);
+                }
+            }
+            self.take_message(RETRY_AFTER);
+            if statistics_logged.elapsed() >= self.pace.stats_interval && !context.site.is_local() {
+                statistics_logged = Instant::now();
+                self.note(context.fleet.retry_statistics().to_string());
+            }
+        }
+    }
+
+    fn start<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>, start: Start) {
+        let run = self.run;
+        let job = &self.jobs[start.ticket.job];
+        let worker = start.worker;
+        let attempts = self.attempts_of(start.ticket);
+        let sender = self.inbox.sender.clone();
+        let spawned = Builder::new().spawn_scoped(scope, move || {
+            let progress = work(run, job, attempts, start);
+            let _ = sender.send(Message::Done { worker, progress });
+        });
+        let Err(error) = spawned else { return };
+        let why = format!("this machine cannot start a thread ({error}); raise `ulimit -u`, or pass a lower -j");
+        // A case that runs will give its thread back. Without any, waiting would not help.
+        let progress = if self.dispatcher.running() > 1 {
+            Progress::Refused(why)
+        } else {
+            Progress::Finished(Box::new(Attempts::new(job).conclude(run, job, Verdict::error(Cause::Io, why))))
+        };
+        self.take_back(worker, progress);
+    }
+
+    fn attempts_of(&self, ticket: Ticket) -> Attempts {
+        self.displaced.get(&ticket.job).cloned().unwrap_or_else(|| Attempts::new(&self.jobs[ticket.job]))
+    }
+
+    fn take_message(&mut self, patience: Duration) {
+        match self.inbox.receiver.recv_timeout(patience) {
+            Ok(Message::Event(event)) => (self.results.report)(&event),
+            Ok(Message::Done { worker, progress }) => self.take_back(worker, progress),
+            Ok(Message::Connected { host, link }) => self.connector.settle(host, &link, &mut self.dispatcher),
+            Ok(Message::Devices { host, kind, devices }) => self.dispatcher.devices_found(host, kind, devices),
+            Err(_) => {}
+        }
+    }
+
+    fn take_back(&mut self, worker: usize, progress: Progress) {
+        match progress {
+            Progress::Finished(result) => {
+                let Some(ticket) = self.dispatcher.finished(worker, !result.processes.is_empty()) else { return };
+                self.displaced.remove(&ticket.job);
+                if result.cause == Some(Cause::ConnectionLost) {
+                    self.connector.suspect_a_loss();
+                }
+                if self.results.record(ticket, *result) == Next::Repeat {
+                    let job = &self.jobs[ticket.job];
+                    self.dispatcher.add(Ticket { round: ticket.round + 1, ..ticket }, job.demand(), job.turn);
+                }
+            }
+            Progress::Displaced(attempts) => {
+                let Some(ticket) = self.dispatcher.displaced(worker) else { return };
+                self.displaced.insert(ticket.job, *attempts);
+                self.connector.suspect_a_loss();
+            }
+            Progress::Refused(holder) => {
+                let Some((ticket, waited)) = self.dispatcher.refused(worker, Instant::now()) else { return };
+                let is_idle = self.dispatcher.running() == 0;
+                if waited > MENTION_WAIT_AFTER && is_idle && self.mentioned_waits.insert(ticket.job) {
+                    self.note(format!("{} is waiting: {holder}", self.jobs[ticket.job].case.id));
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, text: String) {
+        (self.results.report)(&Event::Note(text));
+    }
+
+    fn wind_up<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>) {
+        let run = self.run;
+        let transport = &run.context.fleet.transport;
+        transport.work_is_over();
+        // Tear-downs may print, so their events must be taken while they run.
+        match Builder::new().spawn_scoped(scope, || run.fixtures.tear_down_all()) {
+            Ok(tear_down) => {
+                while !tear_down.is_finished() {
+                    self.take_message(Duration::from_micros(200));
+                }
+            }
+            Err(error) => run.context.fail_run(format!("cannot start a thread to tear the fixtures down: {error}")),
+        }
+        // The run's status must not depend on whether its cases were quicker than a dead host's timeout.
+        while self.connector.is_undecided() && interrupt::signal().is_none() {
+            self.take_message(interrupt::POLL);
+        }
+        transport.cancel();
+        let deadline = Instant::now() + CANCEL_PATIENCE;
+        while self.connector.is_busy() && Instant::now() < deadline {
+            self.take_message(RETRY_AFTER);
+        }
+    }
+
+    fn into_results(mut self) -> Vec<CaseResult> {
+        let why = match interrupt::signal() {
+            Some(_) => Verdict::not_run(Cause::Interrupted, "interrupted"),
+            None => Verdict::not_run(Cause::MaxFailures, "the run stopped at its limit of failures"),
+        };
+        for ticket in self.dispatcher.take_waiting() {
+            let result = self.attempts_of(ticket).abandon(why.clone());
+            self.results.record(ticket, result);
+        }
+        self.results.into_cases()
+    }
+}
+
+/// What a worker's thread does.
+fn work(run: &Arc<Run>, job: &Job, attempts: Attempts, start: Start) -> Progress {
+    let finish = |attempts: Attempts, verdict| Progress::Finished(Box::new(attempts.conclude(run, job, verdict)));
+    let progress = match start.hosts {
+        Some(hosts) => {
+            let patience = Patience { since: start.waiting_since, may_yield: true };
+            let assignment = Assignment { hosts, device: start.device, patience, is_nested: false };
+            // A fault in fabrun itself costs one case, not the run and its reports.
+            catch_unwind(AssertUnwindSafe(|| attempts.go_on(run, job, assignment))).unwrap_or_else(|_| {
+                finish(Attempts::new(job), Verdict::error(Cause::Internal, "fabrun panicked while running this case"))
+            })
+        }
+        None => finish(attempts, without_hosts(&run.context.fleet)),
+    };
+    if let Progress::Finished(_) = progress {
+        run.fixtures.finished(&job.case);
+    }
+    progress
+}
+
+fn without_hosts(fleet: &Fleet) -> Verdict {
+    if interrupt::signal().is_some() {
+        return Verdict::not_run(Cause::Interrupted, "interrupted");
+    }
+    let reason = match &fleet.failures()[..] {
+        [] => "too few hosts are up".to_owned(),
+        [only] => only.to_string(),
+        [first, others @ ..] => format!("{first}; and {} more", others.len()),
+    };
+    Verdict::error(Cause::Unreachable, reason)
+}

@@ -1,0 +1,167 @@
+//! A suite's file, and the tests that it holds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::fixtures::{Convention, Fixtures};
+use super::keys::Kinds;
+use super::spec::{Axis, Kind, Layer, Rows, Shape, Spec};
+use super::test::{NamedAxis, Test};
+use super::{setup, validate};
+use crate::input::{InputError, unknown};
+use crate::yaml::{At, Document, Either, List, Scalar};
+
+/// A file of tests.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SuiteFile {
+    pub description: Option<String>,
+    /// How provider, addresses, ports and devices are passed to the programs. Default: `plain`.
+    pub convention: Option<At<String>>,
+    /// Marks of this file's own, each with its meaning.
+    pub marks: IndexMap<String, String>,
+    /// Lists of values, for `{list: NAME}`.
+    pub lists: IndexMap<String, Rows>,
+    /// Values that `--set` can replace.
+    pub vars: IndexMap<String, Scalar>,
+    /// A place to define YAML anchors. It is otherwise ignored.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub anchors: Option<IgnoredAny>,
+    /// Keys for every test in the file.
+    pub defaults: Layer,
+    pub tests: List<Layer>,
+}
+
+impl SuiteFile {
+    /// `prefix` begins the tests' ids. `marks` and `vars` are all those that the run knows.
+    pub fn into_tests(
+        self,
+        prefix: &str,
+        document: &Arc<Document>,
+        fixtures: &Fixtures,
+        vars: &[&str],
+        kinds: Kinds,
+    ) -> Result<Vec<Arc<Test>>, InputError> {
+        if self.tests.is_empty() {
+            return Err(InputError::at(&document.name, "the suite has no `tests`"));
+        }
+        validate::known_keys(&self.defaults, document, kinds)?;
+        let lists = Arc::new(self.lists.clone());
+        let mut named = HashMap::new();
+        let mut tests = Vec::new();
+        for own in self.tests.iter() {
+            // A misspelt `name` or `kind` would otherwise show as some other mistake.
+            validate::known_keys(own, document, kinds)?;
+            let Some(name) = own.name.as_ref().filter(|name| !name.is_empty()) else {
+                return Err(document.error(own.node, "a test needs a `name`"));
+            };
+            if let Some(first) = named.insert(name, own.node) {
+                let message = format!("duplicate test name `{name}`; the first is at {}", document.place(first));
+                return Err(document.error(own.node_of("name"), message));
+            }
+            let (convention_name, convention) = self.convention_of(own, document, fixtures, kinds)?;
+            let layers = [&convention.defaults, &self.defaults, own];
+            let (kind, shape) = kind_and_shape(layers, kinds);
+            let all_vars = [&convention.defaults.vars, &self.vars, &self.defaults.vars, &own.vars];
+            let automatic = fixtures.fixtures.iter().filter(|(_, fixture)| fixture.autouse).map(|(name, _)| name);
+            let wanted = automatic.chain(layers.iter().flat_map(|layer| layer.fixtures.iter()));
+            let used = setup::resolve(wanted.map(String::as_str), &fixtures.fixtures);
+            let test = Test {
+                path: format!("{prefix}::{name}"),
+                document: document.clone(),
+                kind,
+                syntax: kinds(kind),
+                shape,
+                defaults: defaults_under(&self.defaults, own),
+                own: own.clone(),
+                axes: axes(&self.defaults, own, |spec| &spec.params, document)?,
+                variants: axes(&self.defaults, own, |spec| &spec.variants, document)?,
+                with: layers.iter().flat_map(|layer| layer.with.clone()).collect(),
+                vars: all_vars.into_iter().flat_map(Clone::clone).collect(),
+                lists: lists.clone(),
+                fixtures: used.map_err(|why| document.error(own.node_of("fixtures"), why))?,
+                convention,
+                convention_name,
+            };
+            validate::test(&test, fixtures, vars, kinds)?;
+            tests.push(Arc::new(test));
+        }
+        Ok(tests)
+    }
+
+    fn convention_of(
+        &self,
+        own: &Layer,
+        document: &Document,
+        fixtures: &Fixtures,
+        kinds: Kinds,
+    ) -> Result<(String, Arc<Convention>), InputError> {
+        let in_layer = [own, &self.defaults]
+            .into_iter()
+            .find_map(|layer| Some((layer.convention.as_ref()?, layer.node_of("convention"))));
+        let written = in_layer.or(self.convention.as_ref().map(|name| (&name.value, name.node)));
+        let has_command = [own, &self.defaults].iter().any(|it| it.command.is_some() || it.server.is_some());
+        let implied = match own.kind.or(self.defaults.kind) {
+            Some(kind) if !has_command => kinds(kind).convention,
+            _ => "plain",
+        };
+        let (name, node) = written.map_or((implied, own.node), |(name, node)| (name.as_str(), node));
+        let known = &fixtures.conventions;
+        let convention =
+            known.get(name).ok_or_else(|| document.error(node, unknown("convention", name, known.keys())))?;
+        Ok((name.to_owned(), convention.clone()))
+    }
+}
+
+/// What is not written follows from the keys that are.
+fn kind_and_shape(layers: [&Layer; 3], kinds: Kinds) -> (Kind, Shape) {
+    let (kind, shape) = if layers.iter().any(|layer| layer.has_other_key("ranks")) {
+        (Kind::Ranks, Shape::Ranks)
+    } else if layers[1..].iter().any(|layer| layer.server.is_some() || layer.client.is_some()) {
+        (Kind::ClientServer, Shape::ClientServer)
+    } else {
+        (Kind::Unit, Shape::Unit)
+    };
+    let kind = layers.iter().rev().find_map(|layer| layer.kind).unwrap_or(kind);
+    (kind, kinds(kind).shape.or(layers.iter().rev().find_map(|layer| layer.shape)).unwrap_or(shape))
+}
+
+/// A test's `args` replace the default ones, where a rule's add to them.
+fn defaults_under(defaults: &Layer, own: &Layer) -> Layer {
+    let mut defaults = defaults.clone();
+    if own.args.is_some() && defaults.args.is_some() {
+        Arc::make_mut(&mut defaults).value.args = None;
+    }
+    defaults
+}
+
+/// The test's own axes, then the default ones that it does not replace.
+fn axes(
+    defaults: &Layer,
+    own: &Layer,
+    key: fn(&Spec) -> &IndexMap<At<String>, Axis>,
+    document: &Document,
+) -> Result<Vec<NamedAxis>, InputError> {
+    let mut axes: Vec<NamedAxis> = Vec::new();
+    let own_count = key(own).len();
+    for (position, (key, values)) in key(own).iter().chain(key(defaults)).enumerate() {
+        let names: Vec<Arc<str>> = key.split(',').map(|name| name.trim().into()).collect();
+        let is_taken = |name: &&Arc<str>| {
+            axes.iter().any(|axis| axis.names.contains(name)) || own.with.keys().any(|fixed| fixed.value == ***name)
+        };
+        match names.iter().find(is_taken) {
+            Some(_) if position >= own_count => continue,
+            Some(name) => return Err(document.error(key.node, format!("the parameter `{name}` is given twice"))),
+            None if matches!(values, Either::Short(rows) if rows.is_empty()) => {
+                return Err(document.error(key.node, format!("the parameter `{}` has no values", key.value)));
+            }
+            None => axes.push(NamedAxis { node: key.node, names, values: values.clone() }),
+        }
+    }
+    Ok(axes)
+}

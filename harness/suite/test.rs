@@ -1,0 +1,51 @@
+//! One test, before its matrix is expanded.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::fixtures::Convention;
+use super::keys::Syntax;
+use super::setup::Used;
+use super::spec::{Axis, Kind, Layer, Rows, Shape};
+use crate::input::InputError;
+use crate::yaml::{At, Document, NodeId, Scalar};
+
+/// A test, with its file's defaults and its convention.
+#[derive(Debug)]
+pub struct Test {
+    /// Its cases' ids without the values: `fabric::rdm::pingpong`.
+    pub path: String,
+    pub document: Arc<Document>,
+    pub kind: Kind,
+    pub syntax: &'static Syntax,
+    pub shape: Shape,
+    pub convention: Arc<Convention>,
+    pub convention_name: String,
+    pub defaults: Layer,
+    pub own: Layer,
+    pub axes: Vec<NamedAxis>,
+    pub variants: Vec<NamedAxis>,
+    pub with: IndexMap<At<String>, Scalar>,
+    pub vars: IndexMap<String, Scalar>,
+    pub lists: Arc<IndexMap<String, Rows>>,
+    /// In the order in which they are set up.
+    pub fixtures: Vec<Used>,
+}
+
+#[derive(Debug)]
+pub struct NamedAxis {
+    pub node: NodeId,
+    pub names: Vec<Arc<str>>,
+    pub values: Axis,
+}
+
+impl Test {
+    pub fn place(&self) -> String {
+        self.document.place(self.own.node)
+    }
+
+    pub fn error_at(&self, key: &str, message: impl std::fmt::Display) -> InputError {
+        self.document.error(self.own.node_of(key), message)
+    }
+}

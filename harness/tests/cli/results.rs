@@ -1,0 +1,67 @@
+//! What the JSON says of the run, its hosts, causes, metrics and findings.
+
+use std::path::Path;
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::support::{REPOSITORY, Sandbox};
+
+#[track_caller]
+fn assert_fits_the_schema(results: &Value) {
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    let schema = serde_json::from_str(&Sandbox::new().fabrun("schema results").exits(0).stdout).unwrap();
+    compiler.add_resource("results.json", schema).unwrap();
+    let schema = compiler.compile("results.json", &mut schemas).unwrap();
+    assert!(schemas.validate(&json!({"version": 1, "cases": [{"outcome": "fine"}]}), schema).is_err());
+    schemas.validate(results, schema).unwrap_or_else(|error| panic!("{error:#}"));
+}
+
+#[test]
+fn released_results_fit_the_schema() {
+    let path = Path::new(REPOSITORY).join("harness/tests/data/format-1/written/results.json");
+    assert_fits_the_schema(&serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap());
+}
+
+#[test]
+fn a_run_says_how_it_was_called_and_on_what() {
+    let sandbox = Sandbox::with_test("ranks: 2, command: 'true'").with_hosts(2);
+    let ran = sandbox.run("--hosts hosts.yaml --env API_TOKEN=hunter2 --junit-xml r.xml --html r.html").exits(0);
+    assert_fits_the_schema(&ran.json);
+    assert_eq!(ran.json["run"]["fabrun"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(ran.json["run"]["argv"].as_array().unwrap()[..4], ["run", "--all", "--hosts", "hosts.yaml"]);
+    let host = &ran.json["hosts"][1];
+    assert_eq!((&host["name"], &host["verdict"]), (&json!("h2"), &json!("good")));
+    assert_eq!(host["facts"]["kernel"], std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().trim());
+
+    let (junit, html) = (sandbox.read("r.xml"), sandbox.read("r.html"));
+    for property in [r#"name="host.h2.verdict" value="good""#, r#"name="argv" value="run --all --hosts"#] {
+        assert!(junit.contains(property), "{junit}");
+    }
+    assert!(html.contains(r#""verdict":"good""#));
+    assert!([ran.json.to_string(), junit, html].iter().all(|report| !report.contains("hunter2")));
+}
+
+#[rstest]
+#[case("command: 'true'", Value::Null)]
+#[case("command: 'false'", json!("exit_code"))]
+#[case("command: [sh, -c, 'kill -SEGV $$']", json!("signal"))]
+#[case("command: sleep 600, timeout: 0.1", json!("timeout"))]
+#[case("command: no-such-program", json!("missing_program"))]
+#[case("command: 'true', requires: {check: 'false'}", json!("requirement"))]
+fn an_outcome_has_a_cause_that_a_program_can_read(#[case] keys: &str, #[case] cause: Value) {
+    let ran = Sandbox::with_test(keys).run("");
+    assert_eq!(ran.cases()[0]["cause"], cause);
+    assert_fits_the_schema(&ran.json);
+}
+
+#[test]
+fn the_log_is_off_unless_asked_for() {
+    let mut sandbox = Sandbox::with_test("command: 'true'");
+    assert_eq!(sandbox.run("").exits(0).stderr, "");
+    sandbox.set("FABRUN_LOG", "debug");
+    let log = sandbox.run("").exits(0).stderr;
+    assert!(log.contains("fabrun::host") && log.contains("s::t"), "{log}");
+    sandbox.set("FABRUN_LOG", "loud");
+    sandbox.run("").exits(2).says("FABRUN_LOG").says("`loud` is not a level");
+}
