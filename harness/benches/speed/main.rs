@@ -3,6 +3,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod fleet;
 mod pair;
 mod ranks;
 mod scale;
@@ -14,6 +15,8 @@ const MEASUREMENTS: &[(&str, fn())] = &[
     ("pair", pair::local),
     ("ssh", pair::over_ssh),
     ("hosts", pair::many_hosts),
+    ("fleet", fleet::threads_per_host),
+    ("silent", fleet::silent_hosts),
     ("ranks", ranks::measure),
     ("scoring", scoring::measure),
     ("listing", scale::listing),

@@ -278,12 +278,14 @@ proptest! {
         while simulation.step < CALM_FROM || simulation.hosts.iter().any(|host| host.health != Health::Up) {
             simulation.advance();
         }
-        for _ in 0..20 {
-            // It may wait for a machine and its devices to drain, and then for its slots.
-            let Some(&oldest) = simulation.waiting.iter().min_by_key(|it| (it.round, simulation.demands[it.job].is_last, it.job)) else {
+        for _ in 0..100 {
+            let unfinished = simulation.waiting.iter().chain(simulation.running.values().map(|case| &case.ticket));
+            let oldest = *unfinished.min_by_key(|it| (it.round, simulation.demands[it.job].is_last, it.job)).unwrap();
+            if !simulation.waiting.contains(&oldest) {
                 simulation.advance();
                 continue;
-            };
+            }
+            // It may wait for a machine and its devices to drain, and then for its slots.
             let patience = 3 * LONGEST_CASE + 3;
             prop_assert!((0..patience).any(|_| simulation.advance().contains(&oldest)), "{oldest:?} starves");
         }

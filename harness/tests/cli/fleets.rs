@@ -2,16 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use rstest::rstest;
 
+use crate::support::fleet::{Frozen, NOTE_AGENT};
 use crate::support::{FABRUN, Ran, Sandbox, eventually};
 
 const HOSTS: &str = "--hosts hosts.yaml";
 const PAIR: &str = "ready: up, server: [sh, -c, 'echo up'], client: 'true'";
-/// Notes the agent's process id, which is the parent of the keeper.
-const NOTE_AGENT: &str = r#"cut -d" " -f4 /proc/$PPID/stat > agent.new; mv agent.new agent"#;
 
 fn cases(count: usize, keys: &str) -> Sandbox {
     Sandbox::with_test(&format!("params: {{n: {:?}}}, {keys}", (1..=count).collect::<Vec<_>>()))
@@ -45,6 +43,19 @@ fn with_fixed_roles_no_other_host_stands_in() {
     sandbox.write("down-h2", "");
     let ran = sandbox.run(&format!("{HOSTS} --server h1 --client h2")).exits(3).ends("error", "No route to host");
     assert_eq!(ran.cases()[1]["cause"], "unreachable");
+}
+
+#[rstest]
+#[case("ranks: 4", "passed", "")]
+#[case(r"kind: sweep, over: hosts, parser: '(?<us>\d+)'", "error", "1 of the hosts could not be measured")]
+#[case(r"kind: benchmark, ranks: 4, parser: '(?<us>\d+)'", "error", "No route to host")]
+fn a_case_for_all_hosts_does_what_it_can_without_one(#[case] keys: &str, #[case] outcome: &str, #[case] reason: &str) {
+    let sandbox = Sandbox::with_test(&format!("{keys}, command: echo 10")).with_hosts(4);
+    sandbox.write("down-h2", "");
+    let ran = sandbox.run(HOSTS).exits(3).ends(outcome, reason);
+    if outcome == "passed" {
+        assert!(ran.cases()[0]["warnings"][0].as_str().unwrap().contains("h2"));
+    }
 }
 
 /// The cases on `h1` last until one has run on `h2`.
@@ -114,42 +125,21 @@ fn waiting_for_the_runs_own_cases_is_no_lease_timeout() {
     cases(6, "exclusive: true, command: sleep 0.3").run("-j 6 --lease-timeout 100ms").exits(0);
 }
 
-/// Lets a stopped process go on when the test ends, so that it can clean up.
-struct Frozen(Pid);
-
-impl Frozen {
-    fn agent(sandbox: &Sandbox) -> Self {
-        sandbox.wait_for("agent");
-        let pid = Pid::from_raw(sandbox.read("agent").trim().parse().unwrap());
-        kill(pid, Signal::SIGSTOP).unwrap();
-        Self(pid)
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        let _ = kill(self.0, Signal::SIGCONT);
-    }
-}
-
-/// The second case's variables are more than the frozen agent's pipe holds.
+/// The client's variables are more than the pipe to its frozen agent holds.
 #[test]
 fn a_frozen_agent_is_lost_although_writing_to_it_blocks() {
-    let wait = "[sh, -c, 'test $NAME = h1 || until [ -e frozen ]; do sleep 0.02; done']";
-    let sandbox = Sandbox::with_suite(&format!(
-        "tests:\n- {{name: a, ranks: 2, command: [sh, -c, 'test $NAME = h2 || {{ {NOTE_AGENT}; }}']}}\n\
-         - {{name: b, last: true, ready: up, server: [sh, -c, 'echo up'], client: {{command: 'true', requires: {{check: {wait}}}}}, env: {{BIG: {}}}}}",
-        "x".repeat(100_000)
-    ))
-    .with_hosts(2);
-    let runner = sandbox.start(&format!("run --all {HOSTS} --heartbeat-timeout 5s"));
-    sandbox.wait_for("agent");
-    sandbox.write("down-h1", "");
+    let server = "[sh, -c, 'touch serving; until [ -e frozen ]; do sleep 0.02; done; echo up; sleep 600']";
+    let env = format!("{{BIG: {}}}", "x".repeat(100_000));
+    let client = format!("{{command: 'true', env: {env}, requires: {{check: [sh, -c, '{NOTE_AGENT}']}}}}");
+    let sandbox = Sandbox::with_test(&format!("ready: up, server: {server}, client: {client}")).with_hosts(2);
+    let runner = sandbox.start(&format!("run --all {HOSTS} --heartbeat-timeout 5s --connect-timeout 5s"));
+    sandbox.wait_for("serving");
+    sandbox.write("down-h2", "");
     let _frozen = Frozen::agent(&sandbox);
     sandbox.write("frozen", "");
     let ran = runner.finish().exits(3);
     assert!(ran.json.to_string().contains("silent for 5s"), "{:#}", ran.json["errors"]);
-    assert_eq!(verdicts(&ran)[0], "unreachable");
+    assert_eq!(verdicts(&ran)[1], "unreachable");
 }
 
 fn under_limit(sandbox: &Sandbox, limit: &str, arguments: &str) -> Ran {

@@ -65,3 +65,28 @@ fn the_log_is_off_unless_asked_for() {
     sandbox.set("FABRUN_LOG", "loud");
     sandbox.run("").exits(2).says("FABRUN_LOG").says("`loud` is not a level");
 }
+
+#[test]
+fn a_sweep_gives_metrics_with_their_source_and_a_finding_that_judges_the_host() {
+    let sandbox = Sandbox::with_test(r"kind: sweep, over: hosts, command: bench, parser: '(?<us>\d+)'").with_hosts(4);
+    sandbox.program("bench", "case $NAME in h3) echo 2000000;; *) echo 1000000;; esac");
+    let ran = sandbox.run("--hosts hosts.yaml").exits(1);
+    assert_fits_the_schema(&ran.json);
+    let case = &ran.cases()[0];
+    assert_eq!(case["cause"], "slow");
+    let metric = case["metrics"].as_array().unwrap().iter().find(|metric| metric["host"] == "h3").unwrap();
+    assert_eq!([&metric["name"], &metric["unit"], &metric["median"]], [&json!("time"), &json!("s"), &json!(2.0)]);
+    let [finding] = &case["findings"].as_array().unwrap()[..] else { panic!("{case:#}") };
+    assert_eq!(
+        [&finding["subject"], &finding["code"], &finding["hosts"]],
+        [&json!("host"), &json!("slow"), &json!(["h3"])]
+    );
+    let verdicts: Vec<&Value> = (0..4).map(|host| &ran.json["hosts"][host]["verdict"]).collect();
+    assert_eq!(verdicts, ["good", "good", "bad", "good"]);
+}
+
+#[test]
+fn a_failed_case_blames_no_host() {
+    let ran = Sandbox::with_test("ranks: 2, command: 'false'").with_hosts(2).run("--hosts hosts.yaml").exits(1);
+    assert!((0..2).all(|host| ran.json["hosts"][host]["verdict"] == "untested"));
+}

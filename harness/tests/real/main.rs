@@ -4,6 +4,7 @@
 mod support;
 
 mod cargo;
+mod imports;
 mod launchers;
 mod libfabric;
 mod manual;
@@ -39,6 +40,7 @@ fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
 fn main() -> std::process::ExitCode {
     let trials = [
         cargo::trials(),
+        imports::trials(),
         launchers::trials(),
         libfabric::trials(),
         manual::trials(),

@@ -1,4 +1,4 @@
-//! The manual's examples, and what it promises of the code.
+//! The manual's examples, links and coverage.
 
 use std::path::{Path, PathBuf};
 
@@ -8,10 +8,10 @@ use crate::support::{REPOSITORY, Ran, Sandbox};
 
 crate::trials! {
     ["fi_info"] => the_examples_run;
-    [] => every_flag_and_key_is_documented, links_lead_somewhere, imports_run_one_way;
+    [] => every_flag_and_key_is_documented, links_lead_somewhere;
 }
 
-fn files(directory: &Path, ending: &str) -> Vec<PathBuf> {
+pub fn files(directory: &Path, ending: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(directory).into_iter().flatten().map(|entry| entry.unwrap().path());
     let all = entries.flat_map(|path| if path.is_dir() { files(&path, ending) } else { vec![path] });
     all.filter(|path| path.extension().is_some_and(|own| own == ending)).collect()
@@ -96,31 +96,4 @@ fn links_lead_somewhere() {
             assert!(target.exists() && has_heading, "{}: {}", path.display(), &found[0]);
         }
     }
-}
-
-/// The order is that of the table in docs/architecture.md.
-fn imports_run_one_way() {
-    let page = std::fs::read_to_string(format!("{REPOSITORY}/docs/architecture.md")).unwrap();
-    let rows = page.lines().filter(|line| line.starts_with("| `") && !line.starts_with("| `-"));
-    let rows: Vec<Vec<&str>> =
-        rows.map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).collect()).collect();
-    let (import, mut upward) = (Regex::new(r"crate::(\{[^;]*;|\w+)").unwrap(), Vec::new());
-    for (level, module) in
-        rows.iter().enumerate().flat_map(|(level, row)| row.iter().map(move |module| (level, module)))
-    {
-        let place = Path::new(REPOSITORY).join("harness").join(module);
-        for path in if place.is_dir() { files(&place, "rs") } else { vec![place.with_extension("rs")] } {
-            let text = std::fs::read_to_string(&path).unwrap();
-            for name in import
-                .captures_iter(&text)
-                .flat_map(|found| found.get(1).unwrap().as_str().split(|c: char| !c.is_alphabetic()))
-            {
-                upward.extend(
-                    (name != *module && rows[level..].concat().contains(&name))
-                        .then(|| format!("{}: {name}", path.display())),
-                );
-            }
-        }
-    }
-    assert!(rows.len() > 5 && upward.is_empty(), "{upward:#?}");
 }

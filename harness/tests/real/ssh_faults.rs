@@ -3,12 +3,15 @@
 use nix::sys::signal::{Signal, kill};
 
 use crate::ssh::{HOSTS, TRANSPORTS};
+use crate::support::fleet::{Frozen, NOTE_AGENT};
 use crate::support::network::Network;
 use crate::support::sshd::Sshd;
-use crate::support::{Sandbox, eventually};
+use crate::support::{FABRUN, Sandbox, eventually, succeed};
 
 crate::trials! {
-    ["sshd", "ssh"] => nothing_outlives_the_runner, a_tests_own_failure_is_not_a_transport_fault, a_dead_host_is_tried_once;
+    ["sshd", "ssh"] => nothing_outlives_the_runner, a_tests_own_failure_is_not_a_transport_fault, a_dead_host_is_tried_once,
+        a_host_is_set_aside_while_its_frozen_agent_has_processes, the_system_ssh_is_asked_about_few_hosts_at_once;
+    ["root", "setpriv", "prlimit"] => a_limit_on_processes_loses_no_result;
     ["sshd", "ssh", "root"] => a_killed_connection_is_retried_and_then_an_error;
     ["sshd", "ssh", "namespaces"] => a_silent_partition_ends_both_sides;
     ["eu-stack"] => a_hang_leaves_evidence_for_every_role;
@@ -87,6 +90,67 @@ fn a_silent_partition_ends_both_sides() {
     network.run(0, "ip link set v1 nomaster");
     runner.finish().exits(3).says("silent for 4s");
     eventually("all processes end", || sandbox.survivors().is_empty());
+}
+
+/// The first attempt hangs. A later one fails if the first is still there.
+fn a_host_is_set_aside_while_its_frozen_agent_has_processes() {
+    let first = format!("echo $$ > first; {NOTE_AGENT}; exec sleep 600");
+    let script = format!("if [ -e first ]; then ! kill -0 $(cat first); else {first}; fi");
+    let sandbox = Sandbox::with_test(&format!("command: [sh, -c, '{script}']"));
+    let _sshd = Sshd::start(&sandbox, "");
+    let flags = "run --all --ssh-config ssh_config --server a --heartbeat-timeout 4";
+
+    let runner = sandbox.start(&format!("{flags} --connect-timeout 5"));
+    let frozen = Frozen::agent(&sandbox);
+    let ran = runner.finish().exits(3).says("processes from before the connection was lost are still there");
+    assert_eq!(ran.outcomes(), ["error"]);
+    drop(frozen);
+    eventually("all processes end", || sandbox.survivors().is_empty());
+
+    for name in ["first", "agent"] {
+        std::fs::remove_file(sandbox.path(name)).unwrap();
+    }
+    let logins = || sandbox.read("sshd.log").matches("Accepted publickey").count();
+    let runner = sandbox.start(&format!("{flags} --connect-timeout 90"));
+    let frozen = Frozen::agent(&sandbox);
+    let so_far = logins();
+    eventually("the host is tried again", || logins() > so_far);
+    drop(frozen);
+    assert_eq!(runner.finish().exits(0).cases()[0]["attempts"], 2);
+}
+
+/// The built-in client has `ssh -G` read each host's settings.
+fn the_system_ssh_is_asked_about_few_hosts_at_once() {
+    let sandbox = Sandbox::with_test("command: 'true'");
+    sandbox
+        .program("ssh", r#"touch "asking-$$"; ls | grep -c ^asking- >> counts; sleep 0.2; rm "asking-$$"; exit 255"#);
+    drop(Sshd::start(&sandbox, ""));
+    sandbox.run("--ssh-config ssh_config --hosts 'n[1-100]'").exits(3);
+    let most = sandbox.read("counts").lines().map(|count| count.parse::<usize>().unwrap()).max().unwrap();
+    assert!(most <= 16, "{most} at once");
+}
+
+/// Root is not held to the limit, so the run is made as a user whom nothing else runs as.
+fn a_limit_on_processes_loses_no_result() {
+    for limit in [8, 100, 250] {
+        let sandbox =
+            Sandbox::with_test(&format!("params: {{n: {:?}}}, command: 'true'", [(); 64].map(|()| fastrand::u64(..))));
+        let sandbox = sandbox.with_hosts(64);
+        let user = fastrand::u32(100_000..1_000_000).to_string();
+        succeed(sandbox.tool("cp").args([FABRUN, "bin/fabrun"]));
+        succeed(sandbox.tool("chown").args(["-R", &user, "."]));
+        let mut command = sandbox.tool("prlimit");
+        command.args([&format!("--nproc={limit}"), "setpriv", "--reuid", &user, "--regid", &user, "--clear-groups"]);
+        command.args(["bin/fabrun", "run", "--all", "--hosts", "hosts.yaml"]);
+        let ran = sandbox.start_command(command).finish();
+        assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);
+        assert_eq!(ran.cases().len(), 64, "{}", ran.stderr);
+        assert!(ran.outcomes().iter().all(|outcome| ["passed", "error"].contains(outcome)), "{}", ran.stdout);
+        if ran.code != 0 {
+            ran.exits(3).says("ulimit -u");
+        }
+        eventually("all processes end", || sandbox.survivors().is_empty());
+    }
 }
 
 fn a_hang_leaves_evidence_for_every_role() {

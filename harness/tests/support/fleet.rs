@@ -1,6 +1,12 @@
 //! Stand-ins for many hosts: agents on this machine, each with a lease file and an address of its own.
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::Sandbox;
+
+/// Shell commands that write their agent's process id to `agent`. It is the parent of their keeper.
+pub const NOTE_AGENT: &str = r#"cut -d" " -f4 /proc/$PPID/stat > agent.new; mv agent.new agent"#;
 
 /// A host is down while a file `down-NAME` exists, and never answers with `silent-NAME`.
 const TRANSPORT: &str = r#"
@@ -21,5 +27,23 @@ impl Sandbox {
         }
         self.write("hosts.yaml", hosts);
         self
+    }
+}
+
+/// Lets a stopped process go on when the test ends, so that it can clean up.
+pub struct Frozen(Pid);
+
+impl Frozen {
+    pub fn agent(sandbox: &Sandbox) -> Self {
+        sandbox.wait_for("agent");
+        let pid = Pid::from_raw(sandbox.read("agent").trim().parse().unwrap());
+        kill(pid, Signal::SIGSTOP).unwrap();
+        Self(pid)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = kill(self.0, Signal::SIGCONT);
     }
 }
