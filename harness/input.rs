@@ -9,6 +9,9 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 /// The largest suite, fixture, exclusion or hosts file.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
+/// Begins the name of a file that is part of the executable.
+pub const EMBEDDED: &str = "(embedded)";
+
 /// Bad flags or files. Nothing has run, and `fabrun` exits 2.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{}{message}", place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default())]

@@ -71,7 +71,7 @@ impl Exclusion {
     }
 
     pub fn is_embedded(&self) -> bool {
-        matches!(&self.origin, Origin::Yaml(document, _) if document.name.starts_with(super::project::EMBEDDED))
+        matches!(&self.origin, Origin::Yaml(document, _) if document.name.starts_with(crate::input::EMBEDDED))
     }
 
     /// As in libfabric, `core;util` takes the exclusions of its utility provider.

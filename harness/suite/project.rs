@@ -13,11 +13,9 @@ use super::setup::Definitions;
 use super::spec::Kind;
 use super::test::Test;
 use super::validate;
-use crate::input::InputError;
+use crate::input::{EMBEDDED, InputError};
 use crate::yaml::Document;
 
-/// Begins the name of a file that is part of the executable.
-pub const EMBEDDED: &str = "(embedded)";
 static SUITES: Dir = include_dir!("$CARGO_MANIFEST_DIR/suites");
 static FIXTURES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures");
 const EXCLUSIONS: &str = include_str!("../../exclusions.yaml");
