@@ -13,6 +13,7 @@ use super::status;
 use crate::event::Event;
 use crate::host::error::HostError;
 use crate::host::handle::Host;
+use crate::host::handle::QUERY_TIMEOUT;
 use crate::host::survey::{self, Libfabric};
 use crate::input::InputError;
 use crate::model::Memory;
@@ -142,7 +143,7 @@ impl Doctor<'_> {
     }
 
     fn examine_libfabric(&self, host: &Host, diagnosis: &mut Diagnosis) -> Result<(), HostError> {
-        match survey::libfabric(host)? {
+        match survey::libfabric(host, QUERY_TIMEOUT)? {
             Libfabric::Unknown => diagnosis.say("libfabric: unknown, since fi_info is not installed".to_owned()),
             Libfabric::Broken { path, said } => {
                 diagnosis.fix(format!("{path} does not run ({said}); check LD_LIBRARY_PATH"))

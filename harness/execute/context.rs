@@ -32,7 +32,11 @@ impl Context {
     }
 
     pub fn fail_run(&self, error: impl ToString) {
-        lock(&self.errors).push(error.to_string());
+        let error = error.to_string();
+        let mut errors = lock(&self.errors);
+        if !errors.contains(&error) {
+            errors.push(error);
+        }
     }
 
     pub fn take_errors(&self) -> Vec<String> {

@@ -1,7 +1,7 @@
 //! Takes all of a case's leases, or none. The dispatcher keeps a run's own cases apart; leases keep
 //! them apart from other runs'.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use super::context::Context;
 use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
 use crate::host::error::HostError;
 use crate::host::handle::Host;
-use crate::host::link::Lease;
+use crate::host::link::{Lease, Link};
 use crate::interrupt;
 use crate::model::devices::Inventory;
 use crate::model::verdict::Cause;
@@ -24,6 +24,8 @@ const HOST: &str = "the host";
 const GATE: &str = "the next turn on the host";
 /// How soon a refused case asks again.
 pub const RETRY_AFTER: Duration = Duration::from_millis(20);
+/// After this long the user is told what a case is waiting for.
+pub const MENTION_WAIT_AFTER: Duration = Duration::from_secs(10);
 
 /// How a case waits for a lease that another holds.
 #[derive(Debug, Clone, Copy)]
@@ -70,7 +72,14 @@ pub struct Wanted<'a> {
 pub struct Held {
     /// One for each placement.
     pub grants: Vec<Grant>,
-    _leases: Vec<Lease>,
+    leases: Vec<Lease>,
+}
+
+impl Held {
+    /// The links that the leases last as long as, by host.
+    pub fn links(&self) -> HashMap<String, Arc<Link>> {
+        self.leases.iter().map(|lease| (lease.link.host.clone(), lease.link.clone())).collect()
+    }
 }
 
 /// The hosts that share one file of leases, under whatever names they go by.
@@ -96,6 +105,7 @@ impl Wanted<'_> {
         if self.host_use != HostUse::Exclusive {
             return self.persist(patience, || self.take_all(&machines));
         }
+        // It would lose its place in the line if it went back to the scheduler.
         let patience = Patience::waiting_from(patience.since);
         let mut gates = Vec::new();
         self.persist(patience, || self.take_gates(&machines, &mut gates))?;
@@ -119,13 +129,20 @@ impl Wanted<'_> {
 
     fn persist<T>(&self, patience: Patience, mut attempt: impl FnMut() -> Result<T, Abort>) -> Result<T, Abort> {
         let limit = self.context.settings.lease_timeout;
+        let mut is_mentioned = false;
         loop {
             match attempt() {
                 Err(Abort::Blocked(why)) if patience.since.elapsed() >= limit => {
                     let reason = format!("no lease within {limit:?} (--lease-timeout): {why}");
                     return Err(Abort::error(Cause::Lease, reason));
                 }
-                Err(Abort::Blocked(why)) if !patience.may_yield => tracing::debug!(case = self.case.id, why, "waiting"),
+                Err(Abort::Blocked(why)) if !patience.may_yield => {
+                    tracing::debug!(case = self.case.id, why, "waiting");
+                    if !is_mentioned && patience.since.elapsed() > MENTION_WAIT_AFTER {
+                        is_mentioned = true;
+                        self.context.note(format!("{} is waiting: {why}", self.case.id));
+                    }
+                }
                 done => return done,
             }
             // Two runs that each got a part must not keep asking at the same moment.
@@ -169,7 +186,7 @@ impl Wanted<'_> {
         for grant in &mut grants {
             grant.port = port.unwrap_or(0);
         }
-        Ok(Held { grants, _leases: leases })
+        Ok(Held { grants, leases })
     }
 
     fn take_machine(&self, machine: &Machine) -> Result<HeldOnMachine, Abort> {

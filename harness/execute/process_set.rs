@@ -1,5 +1,6 @@
 //! The processes of one attempt or one fixture: starting them, waiting on them, and seeing them gone.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ use super::settings::TimeLimits;
 use crate::agent::protocol::{Id, ProcessEvent, Program, Request, SocketWatch};
 use crate::event::Event;
 use crate::format::process::ProcessRecord;
+use crate::host::link::Link;
 use crate::interrupt;
 use crate::model::file_name;
 use crate::model::judge::Ending;
@@ -40,6 +42,8 @@ pub struct ProcessSet {
     pub started: Instant,
     /// Set for a tear-down, which must run after Ctrl-C too.
     pub ignores_interrupts: bool,
+    /// By host. A process may only start on the link that holds its leases, and not on a later one.
+    pub leased_links: HashMap<String, Arc<Link>>,
     pub all: Vec<Process>,
     /// Positions, in the order in which the processes ended.
     pub ended: Vec<usize>,
@@ -58,6 +62,7 @@ impl ProcessSet {
             limits,
             started: Instant::now(),
             ignores_interrupts: false,
+            leased_links: HashMap::new(),
             all: Vec::new(),
             ended: Vec::new(),
             warnings: Vec::new(),
@@ -96,6 +101,9 @@ impl ProcessSet {
         let host = &self.context.fleet[launch.placement.host];
         tracing::debug!(owner = self.owner, name, host = host.name(), program = launch.program, "starting");
         let program = Program { watch: watch.socket, ..self.context.program_of(&launch) };
+        if let Some(lost) = self.leased_links.get(host.name()).and_then(|link| link.loss()) {
+            return Err(lost.clone().into());
+        }
         let remote = host.link()?.start(|id| request(id, program), listener.clone())?;
         self.all.push(Process::new(launch, name, log, remote, listener));
         Ok(position)

@@ -119,6 +119,7 @@ impl Reservation {
             facts.read_before()?;
             let limits = context.settings.time_limits(&self.case);
             let mut processes = ProcessSet::new(context, attempt.id, attempt.logs.clone(), limits);
+            processes.leased_links = self.held.links();
             let verdict = body(&mut processes, launches, result);
             facts.assert(wind_up(processes, verdict, result)?)
         });

@@ -26,7 +26,7 @@ const MAX_LOSSES_IN_A_ROW: u32 = 3 * ATTEMPTS;
 /// An attempt that fails after this long was not refused, but left waiting.
 const SLOW_FAILURE: Duration = Duration::from_secs(3);
 /// The limit for a check or a probe.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits before the attempt that follows this many faults. Returns false if the run is interrupted.
 pub fn back_off(faults: u32) -> bool {
@@ -54,10 +54,22 @@ pub struct Connection {
     pub link: Option<Arc<Link>>,
     /// Set while the host is down. It stays, so that a dead host costs its timeouts only once.
     pub failure: Option<Unreachable>,
-    /// The latest trouble that the host has come back from.
+    /// Why it was last down, if it has come back since.
     pub outage: Option<String>,
+    /// Why each link before the latest was lost.
+    earlier_losses: Vec<String>,
+    /// How many losses have been put down to a case.
+    excused_losses: usize,
     pub retries: RetryCounts,
     losses_in_a_row: u32,
+}
+
+impl Connection {
+    /// Why a link was last lost, unless cases are to blame for all that were.
+    pub fn unexcused_loss(&self) -> Option<&String> {
+        let latest = self.link.as_ref().and_then(|link| link.loss()).map(|lost| &lost.cause);
+        self.earlier_losses.iter().chain(latest).skip(self.excused_losses).last()
+    }
 }
 
 impl Host {
@@ -82,7 +94,7 @@ impl Host {
         lock(&self.connection).clone()
     }
 
-    /// The link as it is now. A case never gets a new one half way, since its leases went with the old.
+    /// The link as it is now. A new one has none of the leases of the old.
     pub fn link(&self) -> Result<Arc<Link>, HostError> {
         let Some(link) = lock(&self.connection).link.clone() else {
             return Err(Lost { host: self.spec.name.clone(), cause: "it has not been reached".to_owned() }.into());
@@ -158,10 +170,14 @@ impl Host {
         let mut connection = lock(&self.connection);
         match attempt {
             Ok(link) => {
-                let failure = connection.failure.take().map(|failure| failure.error.to_string());
-                let loss = connection.link.as_ref().and_then(|old| old.loss()).map(|lost| lost.cause.clone());
-                connection.outage = loss.or(failure);
-                connection.link = Some(link.clone());
+                if let Some(failure) = connection.failure.take() {
+                    connection.outage = Some(failure.error.to_string());
+                }
+                if let Some(old) = connection.link.replace(link.clone())
+                    && let Some(lost) = old.loss()
+                {
+                    connection.earlier_losses.push(lost.cause.clone());
+                }
                 Ok(link)
             }
             Err(ConnectError::Cancelled) => Err(HostError::Interrupted),
@@ -181,6 +197,13 @@ impl Host {
     /// Notes that a case has ended on it with the connection intact.
     pub fn served_a_case(&self) {
         lock(&self.connection).losses_in_a_row = 0;
+    }
+
+    /// Notes that a case, and not the host, has broken a connection.
+    pub fn excuse_a_loss(&self) {
+        let mut connection = lock(&self.connection);
+        connection.excused_losses += 1;
+        connection.losses_in_a_row = 0;
     }
 
     /// A command that is not a test, with the variables that the run sets on this host.

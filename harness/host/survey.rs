@@ -1,13 +1,18 @@
 //! What a host is and has, for `doctor` and for a run's record of its hosts.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::error::{ConnectError, HostError};
 use super::handle::Host;
+use super::query;
 use crate::format::host::{HostRecord, HostVerdict};
 use crate::model::Memory;
 use crate::model::devices::Inventory;
 use crate::model::exit::Exit;
+
+/// The reports wait for the records, and `fi_info` can hang on a bad NIC.
+const RECORD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What `fi_info` says.
 pub enum Libfabric {
@@ -16,9 +21,10 @@ pub enum Libfabric {
     Installed { path: String, version: String, providers: BTreeSet<String> },
 }
 
-pub fn libfabric(host: &Host) -> Result<Libfabric, HostError> {
+/// `limit` is for each call of `fi_info`.
+pub fn libfabric(host: &Host, limit: Duration) -> Result<Libfabric, HostError> {
     let Some(path) = host.find(&host.program(["fi_info"]))? else { return Ok(Libfabric::Unknown) };
-    let versions = host.ask(&host.program(["fi_info", "--version"]))?;
+    let versions = query::run(&host.link()?, host.program(["fi_info", "--version"]), limit)?;
     if versions.exit != Exit::SUCCESS {
         return Ok(Libfabric::Broken { path, said: versions.summary() });
     }
@@ -26,7 +32,7 @@ pub fn libfabric(host: &Host) -> Result<Libfabric, HostError> {
         text.lines().filter_map(|line| Some(line.strip_prefix(key)?.trim().to_owned())).collect()
     };
     let version = values(versions.text(), "libfabric:").pop_first().unwrap_or_default();
-    let providers = values(host.ask(&host.program(["fi_info"]))?.text(), "provider:");
+    let providers = values(query::run(&host.link()?, host.program(["fi_info"]), limit)?.text(), "provider:");
     Ok(Libfabric::Installed { path, version, providers })
 }
 
@@ -46,6 +52,9 @@ pub fn describe_devices(host: &Host, kind: Memory, inventory: &Inventory, provid
 pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
     let mut record = HostRecord { name: host.name().to_owned(), ..HostRecord::default() };
     let connection = host.connection();
+    if let Some(cause) = connection.unexcused_loss() {
+        record.judge(HostVerdict::Suspect, Some(format!("the connection was lost: {cause}")));
+    }
     match (connection.failure, connection.outage) {
         (Some(failure), _) if matches!(failure.error, ConnectError::Exhausted(_)) => {
             record.judge(HostVerdict::Untested, Some(failure.error.to_string()));
@@ -58,9 +67,6 @@ pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
         record.not_checked.push("everything: it was never reached".to_owned());
         return record;
     };
-    if let Some(lost) = link.loss() {
-        record.judge(HostVerdict::Suspect, Some(format!("the connection was lost: {}", lost.cause)));
-    }
     let system = &link.hello.system;
     record.facts.extend([
         ("hostname".to_owned(), system.hostname.clone().into()),
@@ -75,7 +81,7 @@ pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
         record.facts.insert("os".to_owned(), os.clone().into());
     }
     if uses_libfabric {
-        add_libfabric(&mut record, libfabric(host));
+        add_libfabric(&mut record, libfabric(host, RECORD_PATIENCE));
     } else {
         record.not_checked.push("libfabric: the run did not ask for it".to_owned());
     }

@@ -161,7 +161,7 @@ impl Meter {
     }
 
     /// The file goes into no log, because nccl-tests writes its whole environment there.
-    fn parse_file(&self, processes: &ProcessSet, path: &str) -> Result<Result<Vec<Vec<Sample>>, Flaw>, Abort> {
+    fn parse_file(&self, processes: &ProcessSet, path: &str) -> Result<Parsed, Abort> {
         let host = &processes.context.fleet[processes[0].launch.placement.host];
         let answer = host.ask(&host.program(["cat", "--", path]))?;
         if answer.exit != Exit::SUCCESS {
@@ -172,7 +172,7 @@ impl Meter {
         Ok(self.parser.parse(&[output], count_ranks(processes)))
     }
 
-    fn parse_logs(&self, processes: &ProcessSet) -> Result<Result<Vec<Vec<Sample>>, Flaw>, Abort> {
+    fn parse_logs(&self, processes: &ProcessSet) -> Result<Parsed, Abort> {
         let hosts = hosts_of(processes);
         let mut clients_first: Vec<&Process> = processes.all.iter().collect();
         clients_first.sort_by_key(|process| process.launch.placement.role != Role::Client);
@@ -183,6 +183,9 @@ impl Meter {
         Ok(self.parser.parse(&outputs, count_ranks(processes)))
     }
 }
+
+/// The samples of each process that printed any, or what is wrong with the output.
+type Parsed = Result<Vec<Vec<Sample>>, Flaw>;
 
 /// Output that cannot be used fails a pass. A wrong result even beats a skip.
 fn weigh_flaw(verdict: Verdict, flaw: &Flaw) -> Verdict {

@@ -56,7 +56,7 @@ impl Workload {
         let case = &self.case;
         match &self.layout {
             Layout::Pair(plan) => {
-                let command = |&role| base_command(case, role, case.memory(role), plan.process_count());
+                let command = |&role| base_command(case, role, plan.memory(case, role), plan.process_count());
                 plan.roles().iter().map(command).collect()
             }
             Layout::Ranks(plan) => {

@@ -65,6 +65,15 @@ pub struct Labels {
 impl Labels {
     /// The label that says whether a collective ran in place.
     pub const PLACEMENT: &str = "placement";
+
+    /// A name that is taken gets `variant.` before it.
+    pub fn add_variant(&mut self, variant: &Variant) {
+        for (name, value) in variant {
+            let is_taken = name == "size_bytes" || self.named.contains_key(name);
+            let name = if is_taken { format!("variant.{name}") } else { name.clone() };
+            self.named.insert(name, value.clone());
+        }
+    }
 }
 
 /// Who measured it.

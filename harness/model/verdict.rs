@@ -124,6 +124,8 @@ pub enum Cause {
     Interrupted,
     /// The run reached its limit of failures.
     MaxFailures,
+    /// A merge found no result for it.
+    NoResult,
     /// fabrun itself has a fault.
     Internal,
     /// A cause of a later release.

@@ -53,6 +53,7 @@ impl Case {
     pub fn keys<K: Keys>(&self) -> Result<Layered<K>, InputError> {
         let mut found = Vec::new();
         for layer in &self.layers {
+            // The keys were checked when their file was read, so the test's name is place enough.
             found.extend(layer.other_keys().map_err(|error| self.error_at("name", error))?);
         }
         Ok(Layered(found))

@@ -13,6 +13,8 @@ pub struct Demand {
     pub is_busy: bool,
     /// On the first host.
     pub fixed_ports: Vec<u16>,
+    /// It waits for its own hosts although others have room.
+    pub keeps_its_hosts: bool,
 }
 
 impl Demand {
@@ -23,6 +25,7 @@ impl Demand {
             is_last: case.is_last,
             is_busy: case.is_busy,
             fixed_ports: case.fixed_ports.clone(),
+            keeps_its_hosts: false,
         }
     }
 }
@@ -56,6 +59,13 @@ impl HostsWanted {
         };
         kinds.retain(|&kind| kind != Memory::Host);
         kinds
+    }
+
+    /// Keeps a lone process to the hosts that servers run on.
+    pub fn keep_to_servers(&mut self) {
+        if let Self::One { is_server, .. } = self {
+            *is_server = true;
+        }
     }
 
     /// How many hosts its clients could spread over.
@@ -162,6 +172,11 @@ impl HostChoices {
             }
             HostsWanted::None | HostsWanted::All { .. } => self.hosts(wanted, 0),
         }
+    }
+
+    /// Whether this is a lone process on a host that no server runs on.
+    pub fn has_fallback(&self, wanted: &HostsWanted, hosts: &[usize]) -> bool {
+        matches!(wanted, HostsWanted::One { .. }) && hosts.iter().any(|host| self.servers.binary_search(host).is_err())
     }
 
     fn lone_hosts(&self, is_server: bool) -> &[usize] {

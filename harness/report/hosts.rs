@@ -54,9 +54,8 @@ fn verdict_for(finding: &Finding) -> Option<HostVerdict> {
 
 /// Adds another run's hosts. Of a host that both have, the graver verdict stays.
 pub fn merge(hosts: &mut Vec<HostRecord>, others: Vec<HostRecord>) {
-    let known: HashMap<String, usize> = hosts.iter().enumerate().map(|(at, it)| (it.name.clone(), at)).collect();
     for other in others {
-        let Some(&position) = known.get(&other.name) else {
+        let Some(position) = hosts.iter().position(|host| is_same_host(host, &other)) else {
             hosts.push(other);
             continue;
         };
@@ -71,5 +70,16 @@ pub fn merge(hosts: &mut Vec<HostRecord>, others: Vec<HostRecord>) {
             host.not_checked.retain(|item| other.not_checked.contains(item));
         }
         host.facts.extend(other.facts);
+    }
+}
+
+/// Each shard's `localhost` may be another machine.
+fn is_same_host(one: &HostRecord, other: &HostRecord) -> bool {
+    if one.name != other.name {
+        return false;
+    }
+    match (one.facts.get("hostname"), other.facts.get("hostname")) {
+        (Some(one), Some(other)) => one == other,
+        _ => true,
     }
 }

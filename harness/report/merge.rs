@@ -6,7 +6,7 @@ use super::hosts;
 use crate::format::case::CaseResult;
 use crate::format::run::RunHeader;
 use crate::format::run::{FORMAT_VERSION, PlanRecord, RunReport};
-use crate::model::verdict::Outcome;
+use crate::model::verdict::{Cause, Outcome};
 
 /// `parts` are reports with their names. `wanted` are the ids of a plan that was given apart.
 pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> RunReport {
@@ -41,6 +41,7 @@ pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> Ru
     let absent = |id: &String| CaseResult {
         id: id.clone(),
         outcome: Some(Outcome::NotRun),
+        cause: Some(Cause::NoResult),
         reason: "no result".to_owned(),
         ..CaseResult::default()
     };

@@ -1,6 +1,6 @@
 //! Attempts at a case, and the outcome that they add up to.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +12,7 @@ use crate::format::case::CaseResult;
 use crate::host::error::Lost;
 use crate::host::fleet::Fleet;
 use crate::host::handle::{ATTEMPTS, back_off};
+use crate::model::finding::{Severity, Subject};
 use crate::model::judge::Rules;
 use crate::model::name_some;
 use crate::model::verdict::{Cause, Outcome, Verdict};
@@ -25,6 +26,8 @@ pub enum Progress {
     Refused(String),
     /// It has lost a host, and is to be attempted again wherever there is room.
     Displaced(Box<Attempts>),
+    /// Nothing has run, since its host lacks something that another may have.
+    Unsuited,
 }
 
 /// A case's attempts so far.
@@ -33,17 +36,26 @@ pub struct Attempts {
     result: CaseResult,
     /// Those that count against `retries`.
     failures: u32,
-    /// How often the case has lost each host that it has used.
-    losses: BTreeMap<usize, u32>,
+    used_hosts: BTreeSet<usize>,
+    /// One entry for each connection that it has lost.
+    lost_hosts: Vec<usize>,
+    /// The hosts that it had when it lost the first.
+    first_hosts: Vec<usize>,
 }
 
 impl Attempts {
     pub fn new(job: &Job) -> Self {
-        Self { result: job.blank_result(), failures: 0, losses: BTreeMap::new() }
+        Self {
+            result: job.blank_result(),
+            failures: 0,
+            used_hosts: BTreeSet::new(),
+            lost_hosts: Vec::new(),
+            first_hosts: Vec::new(),
+        }
     }
 
-    pub fn losses(&self) -> u32 {
-        self.losses.values().sum()
+    pub fn lost_hosts(&self) -> Vec<usize> {
+        self.lost_hosts.clone()
     }
 
     /// Makes attempts on these hosts until the case is decided or needs other ones.
@@ -74,14 +86,14 @@ impl Attempts {
                 }
                 Err(Abort::Interrupted) => (Verdict::not_run(Cause::Interrupted, "interrupted"), false),
                 Err(Abort::Blocked(holder)) => return Progress::Refused(holder),
-                Err(Abort::Lost(lost)) => return self.lose_host(run, job, &lost),
+                Err(Abort::Lost(lost)) => return self.lose_host(run, job, &lost, &assignment.hosts),
             };
             for &host in &assignment.hosts {
                 fleet[host].served_a_case();
             }
             let has_failed = verdict.outcome == Outcome::Failed && !is_expected_to_fail;
             if self.failures == retries || !(has_failed || is_worth_a_retry) {
-                self.warn_of_missing_hosts(fleet, job, &assignment.hosts);
+                let verdict = self.weigh_missing_hosts(run, job, &assignment.hosts, verdict);
                 return Progress::Finished(Box::new(self.conclude(run, job, verdict)));
             }
             if is_worth_a_retry {
@@ -94,37 +106,58 @@ impl Attempts {
 
     fn count_use_of(&mut self, fleet: &Fleet, hosts: &[usize]) {
         for &host in hosts {
-            self.losses.entry(host).or_insert_with(|| {
+            if self.used_hosts.insert(host) {
                 fleet[host].count_attempt(0);
-                0
-            });
+            }
         }
     }
 
-    fn lose_host(mut self, run: &Run, job: &Job, lost: &Lost) -> Progress {
+    fn lose_host(mut self, run: &Run, job: &Job, lost: &Lost, hosts: &[usize]) -> Progress {
         let fleet = &run.context.fleet;
         let host = fleet.position(&lost.host).unwrap_or_default();
         // It may have been the host of a shared fixture, and none of the case's own.
         self.count_use_of(fleet, &[host]);
-        *self.losses.entry(host).or_default() += 1;
-        if self.losses() >= ATTEMPTS {
-            let reason = format!("{lost} ({} attempts)", self.result.earlier_attempts.len() + 1);
-            return Progress::Finished(Box::new(self.conclude(
-                run,
-                job,
-                Verdict::error(Cause::ConnectionLost, reason),
-            )));
+        if self.lost_hosts.is_empty() {
+            self.first_hosts = hosts.to_vec();
         }
-        fleet[host].count_attempt(self.losses[&host]);
+        self.lost_hosts.push(host);
+
+        // A case that breaks whichever host it is given must neither go on nor get them blamed.
+        let follows_the_case = hosts.contains(&host) && !self.first_hosts.contains(&host);
+        if follows_the_case || self.lost_hosts.len() >= ATTEMPTS as usize {
+            let mut reason = format!("{lost} ({} attempts)", self.result.earlier_attempts.len() + 1);
+            if follows_the_case {
+                reason += "; it has lost another host too, so the case itself may be the cause";
+                for &host in &self.lost_hosts {
+                    fleet[host].excuse_a_loss();
+                }
+            }
+            let verdict = Verdict::error(Cause::ConnectionLost, reason);
+            return Progress::Finished(Box::new(self.conclude(run, job, verdict)));
+        }
+        fleet[host].count_attempt(self.lost_hosts.iter().filter(|&&other| other == host).count() as u32);
         self.result.warnings.push(format!("attempted again: {lost}"));
         self.result.set_aside(Verdict::error(Cause::ConnectionLost, lost.to_string()));
         Progress::Displaced(Box::new(self))
     }
 
-    fn warn_of_missing_hosts(&mut self, fleet: &Fleet, job: &Job, hosts: &[usize]) {
-        if hosts.len() < fleet.hosts.len() && matches!(job.body.demand().hosts, HostsWanted::All { .. }) {
-            self.result.warnings.push(format!("it ran without {}", name_some(&fleet.names_except(hosts))));
+    /// A case for all hosts that ran without some does not let the run pass, even if they come back.
+    /// If it has failed, that may be for want of them, unless it has found a culprit.
+    fn weigh_missing_hosts(&mut self, run: &Run, job: &Job, hosts: &[usize], verdict: Verdict) -> Verdict {
+        let fleet = &run.context.fleet;
+        if hosts.len() == fleet.hosts.len() || !matches!(job.body.demand().hosts, HostsWanted::All { .. }) {
+            return verdict;
         }
+        let without = format!("it ran without {}", name_some(&fleet.names_except(hosts)));
+        run.context.fail_run("a case for all hosts ran without some of them");
+        let mut findings = self.result.findings.iter().filter(|finding| finding.severity == Severity::Fail);
+        let has_culprit = verdict.cause == Some(Cause::Slow) || findings.any(|it| it.subject != Subject::Rank);
+        if !verdict.outcome.is_bad() || has_culprit {
+            self.result.warnings.push(without);
+            return verdict;
+        }
+        self.result.findings.clear();
+        Verdict::error(Cause::Unreachable, format!("{without}, and then: {}", verdict.reason))
     }
 
     /// The case's result, where this is the verdict on its last attempt.
@@ -132,6 +165,11 @@ impl Attempts {
         let mut result = self.result;
         let verdict = weigh_expectation(job, weigh_failures(last, &result));
         tracing::info!(case = result.id, outcome = verdict.outcome.name(), cause = ?verdict.cause, "ended");
+        if verdict.outcome == Outcome::Xfailed {
+            for finding in &mut result.findings {
+                finding.severity = Severity::Warn;
+            }
+        }
         result.fails_run = verdict.outcome == Outcome::Inconclusive && run.context.settings.strict;
         result.attempts = Some(result.earlier_attempts.len() as u32 + 1);
         result.duration_s.get_or_insert(0.0);
@@ -161,9 +199,10 @@ pub fn run_alone(run: &Arc<Run>, job: &Job, assignment: &Assignment) -> CaseResu
         match attempts.clone().go_on(run, job, assignment.clone()) {
             Progress::Finished(result) => return *result,
             Progress::Refused(holder) => return attempts.conclude(run, job, Verdict::error(Cause::Lease, holder)),
+            Progress::Unsuited => {}
             Progress::Displaced(so_far) => attempts = *so_far,
         }
-        back_off(attempts.losses());
+        back_off(attempts.lost_hosts.len() as u32);
     }
 }
 

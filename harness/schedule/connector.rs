@@ -1,6 +1,7 @@
 //! Keeps the hosts connected while cases run: it reaches them in the background, notices when one is
 //! lost, and tries those that are down again now and then.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
@@ -22,8 +23,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 enum State {
     Connecting,
     Up,
-    /// Its link has broken, and nothing has been done about it yet.
-    Lost,
     Down {
         next_try: Option<Instant>,
         pause: Duration,
@@ -40,12 +39,14 @@ pub struct Connector {
     /// The kinds of device that the run's cases ask for.
     device_kinds: Vec<Memory>,
     states: Vec<State>,
+    /// The links that the dispatcher has been told of. A worker may have made a newer one since.
+    links: HashMap<usize, Arc<Link>>,
     next_look: Instant,
 }
 
 impl Connector {
     pub fn new(context: Arc<Context>, inbox: SyncSender<Message>, device_kinds: Vec<Memory>) -> Self {
-        Self { context, inbox, device_kinds, states: Vec::new(), next_look: Instant::now() }
+        Self { context, inbox, device_kinds, states: Vec::new(), links: HashMap::new(), next_look: Instant::now() }
     }
 
     /// Begins to connect to every host.
@@ -70,23 +71,21 @@ impl Connector {
         self.next_look = Instant::now();
     }
 
-    /// Tells the dispatcher of lost hosts and, while cases wait, starts the attempts that are due.
+    /// Tells the dispatcher of lost hosts, and starts the attempts that are due.
     pub fn tend(&mut self, dispatcher: &mut Dispatcher) {
         let now = Instant::now();
         if now < self.next_look {
             return;
         }
         self.next_look = now + LOOK_EVERY;
-        let is_wanted = dispatcher.has_waiting_cases();
         let mut due = Vec::new();
         for (host, state) in self.states.iter_mut().enumerate() {
-            if *state == State::Up && self.context.fleet[host].link().is_err() {
-                *state = State::Lost;
-                dispatcher.host_lost(host);
-            }
             match *state {
-                State::Lost if is_wanted => *state = State::Connecting,
-                State::Down { next_try: Some(at), pause } if is_wanted && at <= now => *state = State::Trying { pause },
+                State::Up if self.links.get(&host).is_none_or(|link| link.loss().is_some()) => {
+                    *state = State::Connecting;
+                    dispatcher.host_lost(host);
+                }
+                State::Down { next_try: Some(at), pause } if at <= now => *state = State::Trying { pause },
                 _ => continue,
             }
             due.push(host);
@@ -120,6 +119,7 @@ impl Connector {
         let failure = match link {
             Ok(link) => {
                 self.states[host] = State::Up;
+                self.links.insert(host, link.clone());
                 return dispatcher.host_up(host, &link.hello.machine, link.hello.cores, now);
             }
             Err(failure) => failure,

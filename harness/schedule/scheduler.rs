@@ -9,21 +9,19 @@ use std::time::{Duration, Instant};
 
 use super::attempts::{Attempts, Progress};
 use super::connector::Connector;
-use super::dispatcher::{Dispatcher, Limits, Start, Ticket};
+use super::dispatcher::{Dispatcher, Limits, Reached, Start, Ticket};
 use super::inbox::{Inbox, Message};
 use super::job::Job;
 use super::results::{Next, Results};
 use crate::event::Event;
 use crate::execute::attempt::{Assignment, Run};
-use crate::execute::leases::{Patience, RETRY_AFTER};
+use crate::execute::leases::{MENTION_WAIT_AFTER, Patience, RETRY_AFTER};
 use crate::format::case::CaseResult;
 use crate::host::fleet::Fleet;
 use crate::interrupt;
 use crate::model::verdict::{Cause, Verdict};
 use crate::report::policy::Policy;
 
-/// After this long the user is told what a case is waiting for.
-const MENTION_WAIT_AFTER: Duration = Duration::from_secs(10);
 /// How long attempts to connect get to end their transports once they are called off.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(300);
 
@@ -165,7 +163,7 @@ impl<'env> Scheduler<'env, '_> {
     fn take_back(&mut self, worker: usize, progress: Progress) {
         match progress {
             Progress::Finished(result) => {
-                let Some(ticket) = self.dispatcher.finished(worker, !result.processes.is_empty()) else { return };
+                let Some(ticket) = self.dispatcher.finished(worker, reached(&result)) else { return };
                 self.displaced.remove(&ticket.job);
                 if result.cause == Some(Cause::ConnectionLost) {
                     self.connector.suspect_a_loss();
@@ -176,9 +174,12 @@ impl<'env> Scheduler<'env, '_> {
                 }
             }
             Progress::Displaced(attempts) => {
-                let Some(ticket) = self.dispatcher.displaced(worker) else { return };
+                let Some(ticket) = self.dispatcher.displaced(worker, attempts.lost_hosts()) else { return };
                 self.displaced.insert(ticket.job, *attempts);
                 self.connector.suspect_a_loss();
+            }
+            Progress::Unsuited => {
+                self.dispatcher.unsuited(worker);
             }
             Progress::Refused(holder) => {
                 let Some((ticket, waited)) = self.dispatcher.refused(worker, Instant::now()) else { return };
@@ -198,6 +199,9 @@ impl<'env> Scheduler<'env, '_> {
         let run = self.run;
         let transport = &run.context.fleet.transport;
         transport.work_is_over();
+        // A host that was lost at the very end gets its one chance too.
+        self.connector.suspect_a_loss();
+        self.connector.tend(&mut self.dispatcher);
         // Tear-downs may print, so their events must be taken while they run.
         match Builder::new().spawn_scoped(scope, || run.fixtures.tear_down_all()) {
             Ok(tear_down) => {
@@ -245,10 +249,25 @@ fn work(run: &Arc<Run>, job: &Job, attempts: Attempts, start: Start) -> Progress
         }
         None => finish(attempts, without_hosts(&run.context.fleet)),
     };
-    if let Progress::Finished(_) = progress {
+    if let Progress::Finished(result) = &progress {
+        let lacks_something =
+            matches!(result.cause, Some(Cause::Requirement | Cause::NoDevice | Cause::MissingProgram));
+        if start.has_fallback && lacks_something && reached(result) == Reached::NoProcess {
+            return Progress::Unsuited;
+        }
         run.fixtures.finished(&job.case);
     }
     progress
+}
+
+fn reached(result: &CaseResult) -> Reached {
+    if result.outcome().is_ok() {
+        Reached::Pass
+    } else if result.processes.is_empty() {
+        Reached::NoProcess
+    } else {
+        Reached::Processes
+    }
 }
 
 fn without_hosts(fleet: &Fleet) -> Verdict {

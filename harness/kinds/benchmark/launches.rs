@@ -146,13 +146,15 @@ impl<'a> Launches<'a> {
         self.distributions(phases).into_iter().map(|distribution| distribution.figures).collect()
     }
 
-    /// Of every process, over all launches but the warm-ups.
+    /// Of every process, over the launches that are judged: the originals, or without any the repeats.
     pub fn metrics(&self) -> Vec<MetricSummary> {
+        let has_originals = self.done.iter().any(|launch| launch.phase == Phase::Original);
+        let is_judged = |phase| if has_originals { phase == Phase::Original } else { phase != Phase::Warmup };
         let mut all = Vec::new();
         for variant in &self.plan.variants {
-            let own = self.done.iter().filter(|it| it.variant == variant.values && it.phase != Phase::Warmup);
+            let own = self.done.iter().filter(|it| it.variant == variant.values && is_judged(it.phase));
             for mut summary in metrics::summarize(own.flat_map(|launch| launch.samples.iter().flatten())) {
-                summary.labels.named.extend(variant.values.clone());
+                summary.labels.add_variant(&variant.values);
                 all.push(summary);
             }
         }

@@ -69,7 +69,9 @@ impl Body for Benchmark {
         if let HostsWanted::All { is_whole, .. } = &mut hosts {
             *is_whole = true;
         }
-        Demand { is_exclusive: true, ..Demand::new(&self.case, hosts) }
+        // Every run must measure the same hosts, or a baseline would compare one host with another.
+        hosts.keep_to_servers();
+        Demand { is_exclusive: true, keeps_its_hosts: true, ..Demand::new(&self.case, hosts) }
     }
 
     fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort> {

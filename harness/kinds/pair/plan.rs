@@ -2,18 +2,22 @@
 
 use super::keys::{MultinodeKeys, ServerKeys, Start};
 use crate::input::InputError;
-use crate::model::Role;
+use crate::kinds::ranks::keys::RankKeys;
+use crate::model::{Memory, Role};
 use crate::plan::demand::{Clients, HostsWanted};
 use crate::plan::placement::Placement;
 use crate::plan::resolved::Resolved;
 use crate::suite::setup::Lifetime;
 use crate::suite::spec::Shape;
+use crate::yaml::Either;
 
 const DEFAULT_CLIENTS: usize = 2;
 
 pub struct PairPlan {
     /// `None` for a lone process.
     clients: Option<Clients>,
+    /// What a lone process runs on where `defaults` or a rule gives ranks a device each.
+    per_device: Option<Memory>,
     pub stops_server: bool,
     pub is_sequential: bool,
 }
@@ -32,11 +36,23 @@ impl PairPlan {
             }
             Shape::Unit | Shape::Ranks => None,
         };
+        let per_device = match case.keys::<RankKeys>()?.last(|keys| keys.ranks.as_ref()) {
+            Some(Either::Long(spread)) => spread.per_device,
+            _ => None,
+        };
         Ok(Self {
             clients,
+            per_device,
             stops_server: case.keys::<ServerKeys>()?.is_on(|keys| keys.stop_server),
             is_sequential: keys.last(|keys| keys.start) == Some(Start::Sequential),
         })
+    }
+
+    pub fn memory(&self, case: &Resolved, role: Role) -> Memory {
+        match self.per_device {
+            Some(kind) if role == Role::Host => kind,
+            _ => case.memory(role),
+        }
     }
 
     pub fn roles(&self) -> &'static [Role] {
@@ -52,13 +68,13 @@ impl PairPlan {
             // A fixture that runs once does so on the server of two hosts, and its files are only there.
             let mut fixtures = case.test.fixtures.iter();
             let is_server = fixtures.any(|used| used.fixture.scope != Lifetime::Case && !used.is_on_each_host());
-            return HostsWanted::One { memory: case.memory(Role::Host), is_server };
+            return HostsWanted::One { memory: self.memory(case, Role::Host), is_server };
         };
         HostsWanted::ServerAndClients { server: case.memory(Role::Server), client: case.memory(Role::Client), clients }
     }
 
     pub fn place(&self, case: &Resolved, hosts: &[usize]) -> Vec<Placement> {
-        let on = |role, host| Placement::new(role, host, case.memory(role));
+        let on = |role, host| Placement::new(role, host, self.memory(case, role));
         let Some(clients) = &self.clients else {
             // Only the plan of a sweep has more than one host here.
             return hosts.iter().map(|&host| on(Role::Host, host)).collect();

@@ -123,23 +123,20 @@ impl Straggler {
         let mut monitor = Monitor::new(detector, self.schedule, processes, &group, crowding.is_some());
         let by_exits =
             supervise(&mut group, processes, result, &mut |processes, group| monitor.tick(processes, group))?;
-        let (report, otherwise) = monitor.finish(processes, &group)?;
+        let (report, by_samples) = monitor.finish(processes, &group)?;
 
-        let is_judged = by_exits.is_pass() && monitor.stalled.is_empty();
-        if is_judged && !otherwise.outcome.is_bad() {
-            result.findings.extend(straggler::findings(&report, &self.expected_flagged));
-        }
         let verdict = if !by_exits.is_pass() {
             by_exits
         } else if !monitor.stalled.is_empty() {
             let reason = format!("{} had stopped reporting long before `max_time`", name_ranks(&monitor.stalled));
             Verdict::fail(Cause::Timeout, reason)
-        } else if let Some(crowding) = crowding
-            && !otherwise.outcome.is_bad()
-        {
+        } else if by_samples.outcome.is_bad() {
+            straggler::judge(&report, by_samples, &self.expected_flagged)
+        } else if let Some(crowding) = crowding {
             Verdict::inconclusive(Cause::Noise, crowding)
         } else {
-            straggler::judge(&report, otherwise, &self.expected_flagged)
+            result.findings.extend(straggler::findings(&report, &self.expected_flagged));
+            straggler::judge(&report, by_samples, &self.expected_flagged)
         };
         result.metrics = straggler::metrics(&report);
         result.straggler = Some(report);

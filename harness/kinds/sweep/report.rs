@@ -60,7 +60,9 @@ fn finding(found: &Attribution, rounds: &Rounds, culprit: &Hosts) -> Finding {
         let message = format!("takes {time:.2} us for {size} B; a good one takes {:.2} us", found.good_time);
         Finding::new(subject, rounds.names(culprit), Code::Slow, message)
     } else {
-        Finding::new(subject, rounds.names(culprit), Code::Failed, "the program does not pass there")
+        let trouble = rounds.troubles.iter().find(|(set, _)| culprit.iter().all(|host| set.contains(host)));
+        let why = trouble.map(|(_, verdict)| format!(": {}", verdict.reason)).unwrap_or_default();
+        Finding::new(subject, rounds.names(culprit), Code::Failed, format!("it gives no usable measurement{why}"))
     }
 }
 

@@ -16,17 +16,28 @@ pub struct Rounds<'a> {
     meter: &'a Meter,
     attempt: &'a Attempt<'a>,
     launched: usize,
-    /// The size that is compared: the largest of the first launch.
+    /// The size that is compared: the largest of most launches in the first round.
     pub size_bytes: Option<u64>,
     /// Those at that size.
     pub samples: Vec<Sample>,
     /// The first launch that failed, or else the first that skipped.
     pub first_trouble: Option<(Hosts, Verdict)>,
+    /// All that failed or skipped.
+    pub troubles: Vec<(Hosts, Verdict)>,
 }
 
 impl<'a> Rounds<'a> {
     pub fn new(workload: &'a Workload, meter: &'a Meter, attempt: &'a Attempt) -> Self {
-        Self { workload, meter, attempt, launched: 0, size_bytes: None, samples: Vec::new(), first_trouble: None }
+        Self {
+            workload,
+            meter,
+            attempt,
+            launched: 0,
+            size_bytes: None,
+            samples: Vec::new(),
+            first_trouble: None,
+            troubles: Vec::new(),
+        }
     }
 
     /// The names of hosts that are given by their positions in the sweep.
@@ -43,6 +54,9 @@ impl<'a> Rounds<'a> {
     pub fn measure(&mut self, round: &[Hosts], result: &mut CaseResult) -> Result<Vec<f64>, Abort> {
         self.launched += 1;
         let all = self.attempt.context().fleet.map(&format!("round {}", self.launched), round, |set| self.launch(set));
+        if self.size_bytes.is_none() {
+            self.size_bytes = usual_size(all.iter().flatten());
+        }
         let mut times = Vec::new();
         for (set, measured) in round.iter().zip(all) {
             let measured = measured?;
@@ -88,7 +102,7 @@ impl<'a> Rounds<'a> {
         let Some((size, samples)) = at_largest_size(measured.leading_samples()) else {
             return Err(measured.verdict.clone());
         };
-        if *self.size_bytes.get_or_insert(size) != size {
+        if self.size_bytes != Some(size) {
             return Err(Verdict::fail(
                 Cause::BadMeasurement,
                 format!("its largest size is {size} B, unlike the others'"),
@@ -100,9 +114,19 @@ impl<'a> Rounds<'a> {
     }
 
     fn note_trouble(&mut self, set: &Hosts, verdict: Verdict) {
+        self.troubles.push((set.clone(), verdict.clone()));
         let is_graver = |(_, known): &(Hosts, Verdict)| known.outcome == Outcome::Skipped && verdict.outcome.is_bad();
         if self.first_trouble.as_ref().is_none_or(is_graver) {
             self.first_trouble = Some((set.clone(), verdict));
         }
     }
+}
+
+/// The largest size that most launches have. Of sizes that are as common, the one that came first.
+fn usual_size<'a>(launches: impl Iterator<Item = &'a Measured>) -> Option<u64> {
+    let mut counts = indexmap::IndexMap::<u64, usize>::new();
+    for (size, _) in launches.filter_map(|launch| at_largest_size(launch.leading_samples())) {
+        *counts.entry(size).or_default() += 1;
+    }
+    counts.into_iter().rev().max_by_key(|&(_, count)| count).map(|(size, _)| size)
 }

@@ -1,6 +1,6 @@
 //! What the dispatcher knows of the hosts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
@@ -30,6 +30,8 @@ pub struct Hosts {
     states: Vec<State>,
     devices: HashMap<(usize, Memory), Vec<usize>>,
     machines: IndexSet<String>,
+    /// The hosts whose latest case did not pass.
+    without_a_pass: HashSet<usize>,
     roles_are_fixed: bool,
     /// Until when hosts that are still `Connecting` count as usable. `None` while none is up.
     patient_until: Option<Instant>,
@@ -54,6 +56,7 @@ impl Hosts {
             states: vec![State::Connecting; count],
             devices: HashMap::new(),
             machines: IndexSet::new(),
+            without_a_pass: HashSet::new(),
             roles_are_fixed,
             patient_until: None,
             has_work_begun: false,
@@ -64,7 +67,9 @@ impl Hosts {
 
     pub fn up(&mut self, host: usize, machine: &str, cores: usize, now: Instant) {
         // As long as nothing runs the patience is not renewed, so that the first case starts soon.
-        if self.patient_until.is_none_or(|until| self.has_work_begun && now < until) {
+        let is_the_first = self.patient_until.is_none();
+        let is_still_patient = self.patient_until.is_some_and(|until| now < until);
+        if is_the_first || (self.has_work_begun && is_still_patient) {
             self.patient_until = Some(now + START_PATIENCE);
         }
         let (machine, _) = self.machines.insert_full(machine.to_owned());
@@ -90,6 +95,23 @@ impl Hosts {
 
     pub fn work_has_begun(&mut self) {
         self.has_work_begun = true;
+    }
+
+    pub fn case_ended(&mut self, hosts: &[usize], has_passed: bool) {
+        for &host in hosts {
+            if has_passed {
+                self.without_a_pass.remove(&host);
+            } else {
+                self.without_a_pass.insert(host);
+            }
+        }
+    }
+
+    /// Whether these may take a case whose own hosts are busy. One that skips or fails every case at
+    /// once always has room, and would otherwise get nearly all of them.
+    pub fn can_help_out(&self, demand: &Demand, hosts: &[usize]) -> bool {
+        let is_in_doubt = hosts.iter().any(|host| self.without_a_pass.contains(host));
+        !is_in_doubt && self.needs(demand, hosts).is_some_and(|needs| !needs.lacks_devices())
     }
 
     /// Brings what the methods below say up to date.

@@ -42,9 +42,25 @@ pub struct Start {
     pub device: usize,
     /// Since when cases like it have been refused by other runs.
     pub waiting_since: Instant,
+    /// It is a lone case on a client's host, and could go to a server's instead.
+    pub has_fallback: bool,
 }
 
-/// The waiting cases that have one demand. If the first does not fit, none does.
+/// How far a case has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reached {
+    NoProcess,
+    Processes,
+    Pass,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Request {
+    demand: Demand,
+    lost_hosts: Vec<usize>,
+}
+
+/// The waiting cases that have one request. If the first does not fit, none does.
 #[derive(Default)]
 struct Queue {
     /// Each with its turn, which says whose hosts it would like.
@@ -58,7 +74,7 @@ struct Running {
     ticket: Ticket,
     turn: usize,
     queue: usize,
-    first_host: Option<usize>,
+    hosts: Vec<usize>,
     claims: Claims,
 }
 
@@ -70,10 +86,18 @@ struct Place {
     claims: Claims,
 }
 
+enum Placing {
+    Fits(Place),
+    /// Later cases must leave this free for it.
+    WaitsFor(Claims),
+    /// A host has yet to answer, or another run has what it needs.
+    NotYet,
+}
+
 pub struct Dispatcher {
     limits: Limits,
     hosts: Hosts,
-    queues: IndexMap<Demand, Queue>,
+    queues: IndexMap<Request, Queue>,
     /// By worker.
     running: BTreeMap<usize, Running>,
     used: Usage,
@@ -96,7 +120,7 @@ impl Dispatcher {
 
     pub fn add(&mut self, ticket: Ticket, demand: Demand, turn: usize) {
         *self.unfinished.entry((ticket.round, demand.is_last)).or_default() += 1;
-        self.queues.entry(demand).or_default().tickets.insert(ticket, turn);
+        self.queues.entry(Request { demand, lost_hosts: Vec::new() }).or_default().tickets.insert(ticket, turn);
     }
 
     /// Hosts with the same `machine` share their cores, devices and ports.
@@ -123,18 +147,16 @@ impl Dispatcher {
         self.running.len()
     }
 
-    pub fn has_waiting_cases(&self) -> bool {
-        self.queues.values().any(|queue| !queue.tickets.is_empty())
-    }
-
     /// The next case that can start now, if there is one.
     pub fn next(&mut self, now: Instant) -> Option<Start> {
         self.hosts.refresh(now);
-        self.free_workers().next()?;
+        if self.running.len() >= self.workers() {
+            return None;
+        }
         let mut heads = Vec::new();
-        for (position, (demand, queue)) in self.queues.iter().enumerate() {
+        for (position, (request, queue)) in self.queues.iter().enumerate() {
             if let Some((&ticket, &turn)) = queue.tickets.first_key_value()
-                && self.is_its_phase(ticket, demand)
+                && self.is_its_phase(ticket, &request.demand)
             {
                 heads.push((ticket, turn, position));
             }
@@ -143,24 +165,28 @@ impl Dispatcher {
 
         let mut reserved = Usage::default();
         for (ticket, turn, queue) in heads {
-            let Some(place) = self.place(queue, turn, &mut reserved, now) else { continue };
-            let first_host = place.hosts.as_ref().and_then(|hosts| hosts.first().copied());
-            if first_host.is_some() {
-                self.hosts.work_has_begun();
+            match self.place(queue, turn, &reserved, now) {
+                Placing::Fits(place) => return Some(self.begin(ticket, turn, queue, place, now)),
+                Placing::WaitsFor(claims) => reserved.add(&claims),
+                Placing::NotYet => {}
             }
-            self.queues[queue].tickets.remove(&ticket);
-            self.used.add(&place.claims);
-            self.running.insert(place.worker, Running { ticket, turn, queue, first_host, claims: place.claims });
-            let waiting_since = self.queues[queue].refused_since.unwrap_or(now);
-            return Some(Start {
-                ticket,
-                worker: place.worker,
-                hosts: place.hosts,
-                device: place.device,
-                waiting_since,
-            });
         }
         None
+    }
+
+    fn begin(&mut self, ticket: Ticket, turn: usize, queue: usize, place: Place, now: Instant) -> Start {
+        let hosts = place.hosts.clone().unwrap_or_default();
+        if !hosts.is_empty() {
+            self.hosts.work_has_begun();
+        }
+        let choices = self.hosts.choices();
+        let request = self.queues.get_index(queue).map(|(request, _)| request);
+        let has_fallback = request.is_some_and(|it| choices.has_fallback(&it.demand.hosts, &hosts));
+        self.queues[queue].tickets.remove(&ticket);
+        self.used.add(&place.claims);
+        self.running.insert(place.worker, Running { ticket, turn, queue, hosts, claims: place.claims });
+        let waiting_since = self.queues[queue].refused_since.unwrap_or(now);
+        Start { ticket, worker: place.worker, hosts: place.hosts, device: place.device, waiting_since, has_fallback }
     }
 
     /// Within a round the `last` cases follow all others, and the next round's others follow them.
@@ -169,59 +195,78 @@ impl Dispatcher {
         earlier.all(|(&(_, is_last), _)| is_last == demand.is_last)
     }
 
-    fn free_workers(&self) -> impl Iterator<Item = usize> {
+    fn workers(&self) -> usize {
         // With no host up there must still be one, to say so.
         let wanted = self.limits.workers.unwrap_or(self.hosts.cores().max(1));
-        (0..wanted.min(self.limits.most_workers)).filter(|worker| !self.running.contains_key(worker))
+        wanted.min(self.limits.most_workers)
+    }
+
+    fn free_workers(&self) -> impl Iterator<Item = usize> {
+        (0..self.workers()).filter(|worker| !self.running.contains_key(worker))
     }
 
     /// Finds room for the first case of a queue, on its own hosts or else on the next that have some.
-    /// Without any, it adds what the case waits for to `reserved`.
-    fn place(&self, queue: usize, turn: usize, reserved: &mut Usage, now: Instant) -> Option<Place> {
-        let (demand, queue) = self.queues.get_index(queue)?;
+    fn place(&self, queue: usize, turn: usize, reserved: &Usage, now: Instant) -> Placing {
+        let Some((request, queue)) = self.queues.get_index(queue) else { return Placing::NotYet };
+        let demand = &request.demand;
+        let depends_on_all = demand.keeps_its_hosts || matches!(demand.hosts, HostsWanted::All { .. });
+        if depends_on_all && self.hosts.is_any_undecided() {
+            return Placing::NotYet;
+        }
+        let mut candidates = self.candidates(request, turn);
+        let Some(own) = candidates.next() else { return self.place_nowhere(now) };
+        // At the start of a run it waits a moment, or the first host to answer would get every case.
+        if !self.hosts.are_up(&own) {
+            return Placing::NotYet;
+        }
+        let mut best = self.place_on(own, demand, queue, reserved, now);
+        if demand.keeps_its_hosts {
+            return best;
+        }
+        while !matches!(best, Placing::Fits(_))
+            && let Some(hosts) = candidates.next()
+        {
+            if !self.hosts.can_help_out(demand, &hosts) {
+                continue;
+            }
+            let other = self.place_on(hosts, demand, queue, reserved, now);
+            if matches!(other, Placing::Fits(_)) || matches!(best, Placing::NotYet) {
+                best = other;
+            }
+        }
+        best
+    }
+
+    /// The sets of hosts that a case could run on, its own first.
+    fn candidates(&self, request: &Request, turn: usize) -> impl Iterator<Item = Vec<usize>> {
         let choices = self.hosts.choices();
-        if matches!(demand.hosts, HostsWanted::All { .. }) && self.hosts.is_any_undecided() {
-            return None;
-        }
-        let count = choices.count(&demand.hosts);
-        if count == 0 {
-            if self.hosts.is_any_expected(now) {
-                return None;
+        let wanted = &request.demand.hosts;
+        let all = (0..choices.count(wanted)).map(move |step| choices.hosts(wanted, turn + step));
+        let is_untried = |hosts: &Vec<usize>| hosts.iter().all(|host| !request.lost_hosts.contains(host));
+        let has_untried = all.clone().any(|hosts| is_untried(&hosts));
+        all.filter(move |hosts| !has_untried || is_untried(hosts))
+    }
+
+    /// A case without hosts still needs a worker, to get its result.
+    fn place_nowhere(&self, now: Instant) -> Placing {
+        match self.free_workers().next() {
+            Some(worker) if !self.hosts.is_any_expected(now) => {
+                Placing::Fits(Place { hosts: None, worker, device: 0, claims: Claims::default() })
             }
-            return Some(Place {
-                hosts: None,
-                worker: self.free_workers().next()?,
-                device: 0,
-                claims: Claims::default(),
-            });
+            _ => Placing::NotYet,
         }
-        let mut awaited = None;
-        for step in 0..count {
-            let hosts = choices.hosts(&demand.hosts, turn + step);
-            let are_its_own = step == 0;
-            if !self.hosts.are_up(&hosts) {
-                // At the start of a run it waits a moment, or the first host to answer would get every case.
-                if are_its_own {
-                    return None;
-                }
-                continue;
-            }
-            let is_resting =
-                hosts.first().and_then(|host| queue.resting_until.get(host)).is_some_and(|&until| now < until);
-            let Some(needs) = self.hosts.needs(demand, &hosts) else { continue };
-            // A host without the devices has room for any number of cases, and would skip them all.
-            if is_resting || (!are_its_own && needs.lacks_devices()) {
-                continue;
-            }
-            match claims::fit(&needs, &self.limits, self.free_workers(), [&self.used, reserved]) {
-                Fit::Fits { worker, device, claims } => {
-                    return Some(Place { hosts: Some(hosts), worker, device, claims });
-                }
-                Fit::Waits(claims) => awaited.get_or_insert(claims),
-            };
+    }
+
+    fn place_on(&self, hosts: Vec<usize>, demand: &Demand, queue: &Queue, reserved: &Usage, now: Instant) -> Placing {
+        let resting_until = hosts.first().and_then(|host| queue.resting_until.get(host));
+        if resting_until.is_some_and(|&until| now < until) {
+            return Placing::NotYet;
         }
-        reserved.add(&awaited?);
-        None
+        let Some(needs) = self.hosts.needs(demand, &hosts) else { return Placing::NotYet };
+        match claims::fit(&needs, &self.limits, self.free_workers(), [&self.used, reserved]) {
+            Fit::Fits { worker, device, claims } => Placing::Fits(Place { hosts: Some(hosts), worker, device, claims }),
+            Fit::Waits(claims) => Placing::WaitsFor(claims),
+        }
     }
 
     fn release(&mut self, worker: usize) -> Option<Running> {
@@ -230,13 +275,14 @@ impl Dispatcher {
         Some(running)
     }
 
-    /// A worker's case has its result. `has_run` says that it got as far as starting a process.
-    pub fn finished(&mut self, worker: usize, has_run: bool) -> Option<Ticket> {
-        let Running { ticket, queue, .. } = self.release(worker)?;
-        let (demand, queue) = self.queues.get_index_mut(queue)?;
-        if has_run {
+    /// A worker's case has its result.
+    pub fn finished(&mut self, worker: usize, reached: Reached) -> Option<Ticket> {
+        let Running { ticket, queue, hosts, .. } = self.release(worker)?;
+        let (Request { demand, .. }, queue) = self.queues.get_index_mut(queue)?;
+        if reached != Reached::NoProcess {
             queue.refused_since = None;
         }
+        self.hosts.case_ended(&hosts, reached == Reached::Pass);
         let phase = (ticket.round, demand.is_last);
         let left = self.unfinished.get_mut(&phase)?;
         *left -= 1;
@@ -246,20 +292,31 @@ impl Dispatcher {
         Some(ticket)
     }
 
-    /// A worker's case has lost a host. It waits again, for other hosts if there are any.
-    pub fn displaced(&mut self, worker: usize) -> Option<Ticket> {
+    /// A worker's case has lost a host. It waits again, for hosts that it has not lost if there are any.
+    pub fn displaced(&mut self, worker: usize, lost_hosts: Vec<usize>) -> Option<Ticket> {
         let Running { ticket, turn, queue, .. } = self.release(worker)?;
-        self.queues[queue].tickets.insert(ticket, turn + 1);
+        let demand = self.queues.get_index(queue)?.0.demand.clone();
+        self.queues.entry(Request { demand, lost_hosts }).or_default().tickets.insert(ticket, turn);
+        Some(ticket)
+    }
+
+    /// A worker's lone case cannot run on its host. It waits again, for one that servers run on.
+    pub fn unsuited(&mut self, worker: usize) -> Option<Ticket> {
+        let Running { ticket, turn, queue, hosts, .. } = self.release(worker)?;
+        self.hosts.case_ended(&hosts, false);
+        let mut request = self.queues.get_index(queue)?.0.clone();
+        request.demand.hosts.keep_to_servers();
+        self.queues.entry(request).or_default().tickets.insert(ticket, turn);
         Some(ticket)
     }
 
     /// Another run holds a lease that a worker's case needs. Returns how long its like have waited.
     pub fn refused(&mut self, worker: usize, now: Instant) -> Option<(Ticket, Duration)> {
-        let Running { ticket, turn, queue, first_host, .. } = self.release(worker)?;
+        let Running { ticket, turn, queue, hosts, .. } = self.release(worker)?;
         let queue = &mut self.queues[queue];
         queue.tickets.insert(ticket, turn);
         let waited = now - *queue.refused_since.get_or_insert(now);
-        if let Some(host) = first_host {
+        if let Some(&host) = hosts.first() {
             queue.resting_until.insert(host, now + (waited / 8).clamp(SHORTEST_REST, LONGEST_REST));
         }
         Some((ticket, waited))

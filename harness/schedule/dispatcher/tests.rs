@@ -68,6 +68,7 @@ fn random_demand(random: &mut Rng) -> Demand {
         is_last: random.u8(..10) == 0,
         is_busy: random.bool(),
         fixed_ports: if random.u8(..6) == 0 { vec![3000] } else { Vec::new() },
+        keeps_its_hosts: random.u8(..8) == 0,
     }
 }
 
@@ -150,7 +151,7 @@ impl Simulation {
                 self.hosts[host].health = Health::Undecided(self.step + self.random.usize(1..10));
                 self.dispatcher.host_lost(host);
                 for (worker, case) in self.running.extract_if(.., |_, case| case.hosts.contains(&host)) {
-                    assert_eq!(self.dispatcher.displaced(worker), Some(case.ticket));
+                    assert_eq!(self.dispatcher.displaced(worker, vec![host]), Some(case.ticket));
                     self.waiting.insert(case.ticket);
                 }
             }
@@ -174,14 +175,15 @@ impl Simulation {
 
     fn finish(&mut self, worker: usize) {
         let ticket = self.running.remove(&worker).unwrap().ticket;
-        assert_eq!(self.dispatcher.finished(worker, true), Some(ticket));
+        let reached = if self.has_bad_luck(4) { Reached::Processes } else { Reached::Pass };
+        assert_eq!(self.dispatcher.finished(worker, reached), Some(ticket));
         assert!(self.finished.insert(ticket), "{ticket:?} ended twice");
         if ticket.round + 1 < self.rounds {
             self.add(Ticket { round: ticket.round + 1, ..ticket });
         }
     }
 
-    fn begin(&mut self, Start { ticket, worker, hosts, device, .. }: Start) {
+    fn begin(&mut self, Start { ticket, worker, hosts, device, has_fallback, .. }: Start) {
         assert!(self.waiting.remove(&ticket), "{ticket:?} started without waiting");
         assert!(worker < self.limits.workers.unwrap_or(usize::MAX).min(self.limits.most_workers));
         self.check_last_is_last(ticket);
@@ -197,6 +199,11 @@ impl Simulation {
         }
         if !hosts.is_empty() && self.has_bad_luck(8) {
             assert_eq!(self.dispatcher.refused(worker, self.now()).map(|it| it.0), Some(ticket));
+            self.waiting.insert(ticket);
+            return;
+        }
+        if has_fallback && self.has_bad_luck(4) {
+            assert_eq!(self.dispatcher.unsuited(worker), Some(ticket));
             self.waiting.insert(ticket);
             return;
         }
@@ -268,7 +275,7 @@ proptest! {
             prop_assert!(simulation.step < 2000, "stuck with {:?}", simulation.waiting);
         }
         prop_assert_eq!(simulation.finished.len(), simulation.demands.len() * rounds);
-        prop_assert!(!simulation.dispatcher.has_waiting_cases());
+        prop_assert_eq!(simulation.dispatcher.take_waiting(), []);
     }
 
     /// Every other case comes back as soon as it has ended, and so is always ready to take the room.
@@ -319,7 +326,7 @@ fn worker_w_of_shard_s_has_device_s_plus_w() {
     dispatcher.devices_found(0, Memory::Cuda, vec![0, 1, 2, 3]);
     let started: Vec<_> = std::iter::from_fn(|| dispatcher.next(now)).map(|it| (it.worker, it.device % 4)).collect();
     assert_eq!(started, [(0, 2), (1, 3), (2, 0), (3, 1)]);
-    dispatcher.finished(2, true);
+    dispatcher.finished(2, Reached::Pass);
     assert_eq!(dispatcher.next(now).map(|it| (it.worker, it.device % 4)), Some((2, 0)));
 }
 

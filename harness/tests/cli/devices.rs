@@ -178,3 +178,11 @@ fn the_probe_verifies_device_memory() {
     let ran = sandbox.start("run -m 'cuda_memory and not sweep'").finish().exits(0);
     assert!(ran.cases().iter().all(|case| case["reason"] == "no cuda device" || case["excluded"] == true));
 }
+
+#[test]
+fn a_lone_process_takes_the_device_that_the_defaults_give_ranks() {
+    let sandbox = Sandbox::with_suite(
+        "defaults: {ranks: {per_device: cuda}}\ntests: {name: t, kind: unit, command: 'x {{memory}}'}",
+    );
+    assert_eq!(sandbox.plan("--all").exits(0).argv(0, 0), "x cuda");
+}

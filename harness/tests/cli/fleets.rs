@@ -8,19 +8,19 @@ use rstest::rstest;
 use crate::support::fleet::{Frozen, NOTE_AGENT};
 use crate::support::{FABRUN, Ran, Sandbox, eventually};
 
-const HOSTS: &str = "--hosts hosts.yaml";
+pub const HOSTS: &str = "--hosts hosts.yaml";
 const PAIR: &str = "ready: up, server: [sh, -c, 'echo up'], client: 'true'";
 
-fn cases(count: usize, keys: &str) -> Sandbox {
+pub fn cases(count: usize, keys: &str) -> Sandbox {
     Sandbox::with_test(&format!("params: {{n: {:?}}}, {keys}", (1..=count).collect::<Vec<_>>()))
 }
 
-fn hosts_used(ran: &Ran) -> BTreeSet<&str> {
+pub fn hosts_used(ran: &Ran) -> BTreeSet<&str> {
     let processes = ran.cases().iter().flat_map(|case| case["processes"].as_array().unwrap());
     processes.map(|process| process["host"].as_str().unwrap()).collect()
 }
 
-fn verdicts(ran: &Ran) -> Vec<&str> {
+pub fn verdicts(ran: &Ran) -> Vec<&str> {
     ran.json["hosts"].as_array().unwrap().iter().map(|host| host["verdict"].as_str().unwrap()).collect()
 }
 
@@ -80,7 +80,7 @@ fn a_host_that_comes_back_is_used_again() {
 #[test]
 fn lone_cases_spread_over_all_hosts() {
     let command = "command: [sh, -c, 'touch on-$NAME; until ls on-h1 on-h2 on-h3 on-h4; do sleep 0.02; done']";
-    let ran = cases(8, &format!("{command}, timeout: 90")).with_hosts(4).run(&format!("{HOSTS} -j 8")).exits(0);
+    let ran = cases(8, &format!("exclusive: true, {command}, timeout: 90")).with_hosts(4).run(HOSTS).exits(0);
     assert_eq!(hosts_used(&ran).len(), 4);
 }
 

@@ -4,6 +4,7 @@
 mod support;
 
 mod authoring;
+mod bad_hosts;
 mod benchmarks;
 mod cleanup;
 mod devices;

@@ -5,6 +5,7 @@ use std::path::Path;
 use rstest::rstest;
 use serde_json::{Value, json};
 
+use crate::fleets::verdicts;
 use crate::support::{REPOSITORY, Sandbox};
 
 #[track_caller]
@@ -81,12 +82,53 @@ fn a_sweep_gives_metrics_with_their_source_and_a_finding_that_judges_the_host() 
         [&finding["subject"], &finding["code"], &finding["hosts"]],
         [&json!("host"), &json!("slow"), &json!(["h3"])]
     );
-    let verdicts: Vec<&Value> = (0..4).map(|host| &ran.json["hosts"][host]["verdict"]).collect();
-    assert_eq!(verdicts, ["good", "good", "bad", "good"]);
+    assert_eq!(verdicts(&ran), ["good", "good", "bad", "good"]);
 }
 
 #[test]
 fn a_failed_case_blames_no_host() {
     let ran = Sandbox::with_test("ranks: 2, command: 'false'").with_hosts(2).run("--hosts hosts.yaml").exits(1);
     assert!((0..2).all(|host| ran.json["hosts"][host]["verdict"] == "untested"));
+}
+
+#[test]
+fn a_sweep_holds_the_odd_size_against_its_own_host() {
+    let keys = r"kind: sweep, over: hosts, command: bench, parser: '(?<size>\d+) (?<us>\d+)'";
+    let sandbox = Sandbox::with_test(keys).with_hosts(4);
+    sandbox.program("bench", "case $NAME in h1) echo 8 10;; *) echo 16 10;; esac");
+    let ran = sandbox.run("--hosts hosts.yaml").exits(1);
+    assert_eq!(verdicts(&ran), ["bad", "good", "good", "good"]);
+    assert!(ran.json["hosts"][0]["reasons"][0].as_str().unwrap().contains("its largest size is 8 B"));
+
+    sandbox.write("exclusions.yaml", "exclusions: [{id: 's::t', expect: fail, reason: known}]");
+    assert_eq!(verdicts(&sandbox.run("--hosts hosts.yaml").exits(0))[0], "suspect");
+}
+
+#[test]
+fn a_variant_may_have_the_name_of_a_label() {
+    let sandbox = Sandbox::with_test(
+        r"kind: benchmark, variants: {size_bytes: [1]}, command: echo 8 10, parser: '(?<size>\d+) (?<us>\d+)'",
+    );
+    let ran = sandbox.run("--out out").exits(0);
+    assert_eq!(ran.cases()[0]["metrics"][0]["labels"], json!({"size_bytes": 8, "variant.size_bytes": "1"}));
+    sandbox.fabrun("report out --html r.html").exits(0);
+}
+
+#[test]
+fn a_merge_keeps_machines_of_one_name_apart() {
+    let sandbox = Sandbox::with_test("params: {n: [1, 2]}, command: 'true'");
+    for shard in 1..=2 {
+        let mut results = sandbox.run(&format!("--shard {shard}/2")).json;
+        results["hosts"][0]["facts"]["hostname"] = json!(format!("ci-{shard}"));
+        sandbox.write(&format!("{shard}.json"), results.to_string());
+    }
+    assert_eq!(verdicts(&sandbox.start("merge 1.json 2.json").finish().exits(0)), ["good"; 2]);
+}
+
+#[test]
+fn a_hanging_fi_info_is_only_noted() {
+    let sandbox = Sandbox::with_test("command: 'true'");
+    sandbox.program("fi_info", "sleep 600");
+    let ran = sandbox.run("--provider tcp").exits(0);
+    assert!(ran.json["hosts"][0]["not_checked"][0].as_str().unwrap().contains("did not end within 2s"));
 }

@@ -75,7 +75,7 @@ fn a_killed_connection_is_retried_and_then_an_error() {
         }
     }
     let ran = runner.finish().exits(3).ends("error", "lost the connection to a");
-    assert_eq!(ran.json["retries"]["total"], serde_json::json!({"operations": 4, "retried": 1, "attempts": 6}));
+    assert_eq!(ran.json["retries"]["total"], serde_json::json!({"operations": 5, "retried": 1, "attempts": 7}));
     assert!(ran.stdout.matches("transport: ").count() > 1);
     eventually("all processes end", || sandbox.survivors().is_empty());
 }
