@@ -80,7 +80,12 @@ impl Requirements<'_> {
             }
         }
         let by_host: Vec<_> = by_host.into_values().collect();
-        let answers = self.context.fleet.map("checking requirements", &by_host, |own| self.check_host(own, steps));
+        let check = |own: &Vec<Placement>| self.check_host(own, steps);
+        // The hosts' answers are remembered, so for a pair a second thread would cost more than it saves.
+        let answers = match by_host.len() {
+            ..=2 => by_host.iter().map(check).collect(),
+            _ => self.context.fleet.map("checking requirements", &by_host, check),
+        };
 
         let mut directories = ProgramDirs::new();
         let mut objections = Vec::new();
