@@ -128,6 +128,10 @@ pub struct BadRegex {
 }
 
 impl BadRegex {
+    pub fn because(pattern: &str, cause: String) -> Self {
+        Self { pattern: pattern.to_owned(), cause }
+    }
+
     pub fn new(pattern: &str, error: &regex::Error) -> Self {
         // The lines before the last only draw the pattern again.
         let description = error.to_string();

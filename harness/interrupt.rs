@@ -11,6 +11,9 @@ use signal_hook::flag;
 /// How soon a wait notices an interrupt.
 pub const POLL: Duration = Duration::from_millis(50);
 
+/// A busy machine can delay a thread for a good part of this.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub fn install() -> std::io::Result<()> {
@@ -42,4 +45,20 @@ pub fn sleep(duration: Duration) -> bool {
         std::thread::sleep(until.saturating_duration_since(Instant::now()).min(POLL));
     }
     signal().is_none()
+}
+
+/// Notices when the runner has stood still, as after Ctrl-Z. It must be asked about every `POLL`.
+pub struct Pauses {
+    last_look: Instant,
+}
+
+impl Pauses {
+    pub fn new() -> Self {
+        Self { last_look: Instant::now() }
+    }
+
+    pub fn since_last_look(&mut self) -> Option<Duration> {
+        let gap = std::mem::replace(&mut self.last_look, Instant::now()).elapsed();
+        (gap > SHORTEST_PAUSE).then_some(gap)
+    }
 }

@@ -29,6 +29,7 @@ const NOTE_BYTES: usize = 256;
 const NOTE_SLOTS: u64 = 1024;
 
 pub struct Leases {
+    path: PathBuf,
     file: File,
     /// The same file, opened again. Its lock lasts while any process has it open, and keepers do.
     pub presence: File,
@@ -54,6 +55,7 @@ impl Leases {
         Ok(Self {
             file: open()?,
             presence: open()?,
+            path,
             locks: HashMap::new(),
             granted: HashMap::new(),
             next_port: fastrand::u16(PORTS),
@@ -85,6 +87,10 @@ impl Leases {
     }
 
     fn take_all(&mut self, id: Id, request: &LeaseRequest) -> Result<Granted, Reply> {
+        if !self.is_in_place() {
+            let path = self.path.display();
+            return Err(Reply::Failed(format!("{path} has been removed or replaced, so other runs are not kept out")));
+        }
         let holder = &request.holder;
         let mut granted = Granted::default();
         for claim in &request.claims {
@@ -108,6 +114,13 @@ impl Leases {
             self.granted.entry(id).or_default().1 = Some(tmp);
         }
         Ok(granted)
+    }
+
+    fn is_in_place(&self) -> bool {
+        match (self.file.metadata(), self.path.metadata()) {
+            (Ok(own), Ok(found)) => (own.dev(), own.ino()) == (found.dev(), found.ino()),
+            _ => false,
+        }
     }
 
     fn claim(&mut self, id: Id, claim: &Claim, holder: &str) -> Result<(), Reply> {

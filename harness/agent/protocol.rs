@@ -58,6 +58,8 @@ pub struct Program {
 pub struct SocketWatch {
     /// The ports that the server is expected on, if any.
     pub ports: Vec<u16>,
+    /// After so long with other sockets only, those count.
+    pub port_wait: Duration,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -12,23 +12,21 @@ use nix::unistd::Pid;
 use super::protocol::SocketWatch;
 use super::tree;
 
-/// A server that was given a port may open another socket first. It gets this long to open the
-/// right one, since some programs never do.
-const OTHER_SOCKET_SETTLE: Duration = Duration::from_millis(250);
 const TCP_LISTEN: u8 = 10;
 /// The state of a UDP socket that is bound and not connected.
 const UDP_UNCONNECTED: u8 = 7;
 
 pub struct Watch {
     expected: Vec<u16>,
+    port_wait: Duration,
     started: Instant,
     first_seen: Option<Instant>,
     pub next_look: Instant,
 }
 
 impl Watch {
-    pub fn new(SocketWatch { ports }: SocketWatch) -> Self {
-        Self { expected: ports, started: Instant::now(), first_seen: None, next_look: Instant::now() }
+    pub fn new(SocketWatch { ports, port_wait }: SocketWatch) -> Self {
+        Self { expected: ports, port_wait, started: Instant::now(), first_seen: None, next_look: Instant::now() }
     }
 
     /// Looks at the keeper's descendants: often at first, and less often for a slow starter.
@@ -41,7 +39,7 @@ impl Watch {
             return false;
         }
         has_expected(&ports, &self.expected)
-            || self.first_seen.get_or_insert_with(Instant::now).elapsed() >= OTHER_SOCKET_SETTLE
+            || self.first_seen.get_or_insert_with(Instant::now).elapsed() >= self.port_wait
     }
 }
 

@@ -54,6 +54,11 @@ pub fn run(pid: i32) -> io::Result<()> {
     // All states come first, because a debugger changes them and may be slow.
     say(state_of(&processes).text)?;
     for pid in processes {
+        // A debugger would hang until the process wakes, which may be never.
+        if fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains("State:\tD")) {
+            say(format!("no stacks of pid {pid}: it cannot be interrupted"))?;
+            continue;
+        }
         match stacks(pid) {
             Some(stacks) => say(format!("stacks of pid {pid}:\n{}", stacks.trim_end()))?,
             None => return say("no stacks: neither eu-stack nor gdb is installed"),

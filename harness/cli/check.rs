@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexSet;
+
 use super::options::Options;
 use super::prepare::load_project;
 use super::preview::print_lines;
@@ -12,7 +14,9 @@ use crate::plan::case::Case;
 use crate::plan::expand::{Inputs, expand};
 use crate::schedule::job::Job;
 use crate::suite::exclusions::Exclusion;
+use crate::suite::lint;
 use crate::suite::project::Project;
+use crate::suite::template::Expr;
 
 /// Every case under one provider, with its base commands.
 type Expanded = Vec<(Case, Vec<String>)>;
@@ -37,6 +41,9 @@ pub fn check(options: &Options) -> Result<u8, InputError> {
     let all = || expanded.values().flatten();
     let mut findings: Vec<String> = own.iter().flat_map(|exclusion| exclusion_findings(exclusion, all())).collect();
     findings.extend(unlisted_tests(&project, all().map(|(case, _)| case)));
+    findings.extend(project.without_effect(true, |_| true));
+    findings.extend(project.tests.iter().flat_map(|test| lint::shell_syntax(test)).collect::<IndexSet<_>>());
+    findings.extend(never_true(&project, all().map(|(case, _)| case)));
     findings.extend(options.files.misplaced_assignments());
     let summary = format!("{} tests, {} exclusions, {} findings", project.tests.len(), own.len(), findings.len());
     let printed = print_lines(findings.iter().chain([&summary]));
@@ -74,4 +81,36 @@ fn unlisted_tests<'a>(project: &Project, cases: impl Iterator<Item = &'a Case>) 
         .values()
         .map(|case| format!("{}: {} is in no test set; give it a mark", case.test.place(), case.id))
         .collect()
+}
+
+/// The conditions that read only parameters, and hold for none of their values. No flag can change that.
+fn never_true<'a>(project: &Project, cases: impl Iterator<Item = &'a Case>) -> Vec<String> {
+    let mut by_test = BTreeMap::<&str, Vec<&Case>>::new();
+    for case in cases {
+        let own = by_test.entry(&case.test.path).or_default();
+        own.push(case);
+        own.extend(case.variants.iter().map(|(_, variant)| variant));
+    }
+    let mut findings = Vec::new();
+    for test in &project.tests {
+        let axes = || test.axes.iter().chain(&test.variants);
+        let is_param = |name: &str| name != "provider" && axes().any(|axis| axis.names.iter().any(|it| &**it == name));
+        let is_fixed = |expr: &Expr| expr.names().next().is_some() && expr.names().all(is_param);
+        let whens = || test.defaults.when.iter().chain(test.own.when.iter());
+        if !whens().all(is_fixed) || axes().any(|axis| axis.names.iter().any(|name| &**name == "provider")) {
+            continue;
+        }
+        let Some(cases) = by_test.get(test.path.as_str()) else {
+            if whens().next().is_some() {
+                findings.push(format!("{}: `when` is never true, so {} has no case", test.place(), test.path));
+            }
+            continue;
+        };
+        for rule in test.own.rules.iter().filter(|rule| rule.condition.as_ref().is_some_and(is_fixed)) {
+            if cases.iter().all(|case| case.layers.iter().all(|layer| layer.node != rule.node)) {
+                findings.push(format!("{}: this rule's `if` is never true", test.document.place(rule.node)));
+            }
+        }
+    }
+    findings
 }

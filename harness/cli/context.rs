@@ -100,7 +100,8 @@ fn settings(options: &Options, prepared: &Prepared, caller: &Caller) -> Settings
 }
 
 fn out_directory(options: &Options, caller: &Caller) -> PathBuf {
-    let out = match (&options.reports.out, std::env::var("NEXTEST_RUN_ID")) {
+    let out = match (options.running.resume.as_ref().or(options.reports.out.as_ref()), std::env::var("NEXTEST_RUN_ID"))
+    {
         (Some(given), _) => given.clone(),
         (None, Ok(id)) if *caller == Caller::Nextest => results_base().join(id),
         (None, _) => {

@@ -11,6 +11,8 @@ use super::prepare::Prepared;
 use super::preview::print_lines;
 use super::status;
 use crate::event::Event;
+use crate::format::host::{HostRecord, HostVerdict};
+use crate::format::run::{FORMAT_VERSION, RunHeader, RunReport};
 use crate::host::error::HostError;
 use crate::host::handle::Host;
 use crate::host::handle::QUERY_TIMEOUT;
@@ -19,7 +21,9 @@ use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::exit::Exit;
 use crate::plan::launch::Commands;
+use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
+use crate::report::terminal::warn;
 
 /// A program that the cases run.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +44,8 @@ struct Doctor<'a> {
 #[derive(Default)]
 struct Diagnosis {
     lines: Vec<String>,
-    /// Set for what would end cases in `error`.
-    is_unusable: bool,
+    /// What would end cases in `error`.
+    problems: Vec<String>,
 }
 
 impl Diagnosis {
@@ -51,7 +55,7 @@ impl Diagnosis {
 
     fn fix(&mut self, problem: impl std::fmt::Display) {
         self.say(format!("fix: {problem}"));
-        self.is_unusable = true;
+        self.problems.push(problem.to_string());
     }
 }
 
@@ -61,6 +65,9 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     options.selection.all |= !is_selected;
     let prepared = Prepared::new(&options, &[])?;
     let doctor = Doctor { programs: programs(&prepared)?, is_selected, provider: options.commands.provider.as_deref() };
+
+    let files =
+        ReportFiles::create(Vec::from_iter(options.reports.files.json.clone().map(|path| (Format::Json, path))))?;
 
     // It is drawn on a terminal only.
     let bar = ProgressBar::new(prepared.site.hosts.len() as u64);
@@ -73,15 +80,31 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     let run = new_run(&options, &prepared, &Caller::Direct, notify)?;
     let fleet = &run.context.fleet;
     let all = fleet.visit_each("examining", |host| {
-        let mut diagnosis = Diagnosis { lines: vec![host.name().to_owned()], is_unusable: false };
+        let mut diagnosis = Diagnosis { lines: vec![host.name().to_owned()], problems: Vec::new() };
         if let Err(error) = doctor.examine(host, &mut diagnosis) {
             diagnosis.fix(error);
         }
-        diagnosis
+        let record = options.reports.files.json.is_some().then(|| doctor.record(host, &diagnosis));
+        (diagnosis, record)
     });
+    let (all, records): (Vec<_>, Vec<_>) = all.into_iter().unzip();
     bar.finish_and_clear();
-    let printed = print_lines(all.iter().flat_map(|diagnosis| &diagnosis.lines).map(|line| inert(line)));
-    Ok(if all.iter().any(|diagnosis| diagnosis.is_unusable) { status::ERROR } else { printed })
+    let report = RunReport {
+        version: FORMAT_VERSION,
+        run: Some(RunHeader::of_this_process(prepared.provider())),
+        hosts: records.into_iter().flatten().collect(),
+        ..RunReport::default()
+    };
+    let unwritten = files.write(&report);
+    for failure in &unwritten {
+        warn(failure);
+    }
+    let mut printed = status::OK;
+    if options.reports.files.json.is_none_or(|path| path.as_os_str() != "-") {
+        printed = print_lines(all.iter().flat_map(|diagnosis| &diagnosis.lines).map(|line| inert(line)));
+    }
+    let is_well = unwritten.is_empty() && all.iter().all(|diagnosis| diagnosis.problems.is_empty());
+    Ok(if is_well { printed } else { status::ERROR })
 }
 
 fn programs(prepared: &Prepared) -> Result<BTreeMap<Program, String>, InputError> {
@@ -102,9 +125,23 @@ fn programs(prepared: &Prepared) -> Result<BTreeMap<Program, String>, InputError
 }
 
 impl Doctor<'_> {
+    fn record(&self, host: &Host, diagnosis: &Diagnosis) -> HostRecord {
+        let mut record = survey::record(host, self.provider.unwrap_or_default(), true);
+        if host.link().is_ok() {
+            record.judge(HostVerdict::Good, None);
+            for problem in &diagnosis.problems {
+                record.judge(HostVerdict::Bad, Some(problem.clone()));
+            }
+        }
+        record
+    }
+
     fn examine(&self, host: &Host, diagnosis: &mut Diagnosis) -> Result<(), HostError> {
         let link = host.connect()?;
         diagnosis.say(format!("reachable: yes ({}), {} cores", link.via, link.hello.cores));
+        if let Some(problem) = host.missing_binpath()? {
+            diagnosis.fix(problem);
+        }
         self.examine_programs(host, diagnosis)?;
         self.examine_libfabric(host, diagnosis)?;
         for kind in Memory::DEVICES {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use libtest_mimic::{Arguments, ColorSetting, Completion, Failed, FormatSetting, Trial};
 
 use super::context::{Caller, new_run};
@@ -13,7 +13,7 @@ use super::options::Options;
 use super::prepare::{Prepared, RustCase};
 use super::run::Runner;
 use super::site::start_local_agent_early;
-use super::{preview, status, variables};
+use super::{preview, stale, status, variables};
 use crate::event::Event;
 use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
@@ -62,6 +62,14 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
     if cli.bench {
         return Ok(status::OK);
     }
+    let outcome = list_or_run(&cli, &matches, rust_cases);
+    // Under nextest the reports are those of many processes.
+    let outcome =
+        if cli.list || is_under_nextest() { outcome } else { stale::retire_unless_run(&cli.options, outcome) };
+    outcome.map(|status| if status == status::EMPTY { LIBTEST_FAILURE } else { status })
+}
+
+fn list_or_run(cli: &Cli, matches: &ArgMatches, rust_cases: &[RustCase]) -> Result<u8, InputError> {
     if !cli.list {
         start_local_agent_early(&cli.options.hosts);
     }
@@ -74,7 +82,13 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
         && (!is_cargos_filter || is_nextests_run)
     {
         warn(&why);
-        return Ok(LIBTEST_FAILURE);
+        return Ok(status::EMPTY);
+    }
+    // Another test target may have them.
+    if !cli.list && prepared.selection.matching > 0 {
+        for filter in &prepared.idle_filters {
+            warn(&format!("warning: the filter `{filter}` matches no case of this target"));
+        }
     }
     let mut jobs = prepared.jobs()?;
     if cli.ignored {
@@ -89,8 +103,8 @@ pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
     if cli.list {
         return Ok(preview::print_lines(jobs.iter().map(|job| format!("{}: test", job.case.id))));
     }
-    let rerun = variables::rerun(&["cargo", "test", "--test", &target_name(), "--"], &matches);
-    run(&cli, &prepared, jobs, &caller, rerun)
+    let rerun = variables::rerun(&["cargo", "test", "--test", &target_name(), "--"], matches);
+    run(cli, &prepared, jobs, &caller, rerun)
 }
 
 /// Whether nextest started this process, to list the cases or to run one.

@@ -6,14 +6,17 @@ mod check;
 mod context;
 mod doctor;
 mod explain;
+mod flags;
 mod legacy;
 mod libtest;
 mod options;
 pub mod prepare;
 mod preview;
 mod reports;
+mod resume;
 mod run;
 mod site;
+mod stale;
 mod status;
 mod variables;
 
@@ -21,7 +24,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent::command::AS_FABRUN;
 use crate::execute::attempt::Run;
@@ -117,7 +120,7 @@ fn finish(result: Result<u8, InputError>) -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    Cli::command().mut_subcommands(variables::apply)
+    Cli::command().mut_subcommands(variables::apply).mut_subcommands(flags::hide_ignored)
 }
 
 fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
@@ -131,15 +134,18 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     if let Some(result) = legacy::dispatch(&words) {
         return result;
     }
-    let matches = command().get_matches_from(words);
+    let matches = parse(&words);
+    let (name, own_matches) = matches.subcommand().unwrap_or(("", &matches));
+    flags::object_to_ignored(name, own_matches)?;
     match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
-        Command::Run(options) => {
-            site::start_local_agent_early(&options.hosts);
-            let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
-            with_selection(&options, |prepared| {
-                run::run_on_terminal(&options, prepared, variables::rerun(&["fabrun", "run"], own_matches))
-            })
-        }
+        Command::Run(options) => match &options.running.resume {
+            Some(directory) if options.request()?.selects_nothing() => {
+                let matches = parse(&resume::with_earlier_flags(directory, &words)?);
+                let (_, own_matches) = matches.subcommand().unwrap_or(("", &matches));
+                run(&Options::from_arg_matches(own_matches).map_err(InputError::new)?, own_matches)
+            }
+            _ => stale::retire_unless_run(&options, run(&options, own_matches)),
+        },
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
         Command::Merge(merge) => merge.run(),
@@ -154,4 +160,20 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
             with_selection(&options, |prepared| preview::plan(&options, prepared, &prepared.jobs()?))
         }
     }
+}
+
+/// Exits where the words ask for help or cannot be read.
+fn parse(words: &[OsString]) -> ArgMatches {
+    command().try_get_matches_from(words).unwrap_or_else(|error| {
+        if error.use_stderr() && words.get(1).is_some_and(|command| command == "run") {
+            stale::retire_named_in(words);
+        }
+        error.exit()
+    })
+}
+
+fn run(options: &Options, matches: &ArgMatches) -> Result<u8, InputError> {
+    site::start_local_agent_early(&options.hosts);
+    let rerun = variables::rerun(&["fabrun", "run"], matches);
+    with_selection(options, |prepared| run::run_on_terminal(options, prepared, rerun))
 }

@@ -1,5 +1,6 @@
 //! From options to jobs: the pure stages, with every check made before anything runs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::options::Options;
@@ -40,6 +41,10 @@ pub struct Prepared {
     pub site: Arc<Site>,
     pub selection: Selection,
     pub policy: Policy,
+    /// What the files of the selected cases say in vain.
+    pub warnings: Vec<String>,
+    /// The name filters that match no selected case.
+    pub idle_filters: Vec<String>,
     pub baseline: Option<Arc<Earlier>>,
     pub repeat_from: Option<Arc<Earlier>>,
 }
@@ -51,10 +56,11 @@ impl Prepared {
         let only_id = if let ([id], true) = (&request.filters[..], request.exact) { Some(id.clone()) } else { None };
         // The marks that flags name may be declared in any suite.
         let names_marks = request.marks.is_some() || options.reports.files.must_run.is_some();
-        let project = load_project(options, rust_cases, if names_marks { None } else { only_id.as_deref() })?;
+        let only_suite = if names_marks { None } else { only_id.clone() };
+        let project = load_project(options, rust_cases, only_suite.as_deref())?;
         let cases = expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
         if options.selection.last_failed {
-            request.keep_only(&last_failed::read(results_base()), &cases, &project.fixtures)?;
+            request.keep_only(&last_failed::read(&results_base()), &cases, &project.fixtures)?;
             if request.only.is_none() {
                 warn("--last-failed: none of these cases failed last time, so all are taken");
             }
@@ -68,7 +74,10 @@ impl Prepared {
                 return Err(InputError::at("--must-run", "it matches none of the selected cases"));
             }
         }
+        let idle_filters = request.idle_filters(&cases);
         let selection = select::narrow(cases, &request);
+        let paths: HashSet<&str> = selection.cases.iter().map(|case| case.test.path.as_str()).collect();
+        let warnings = project.without_effect(only_suite.is_none(), |test| paths.contains(test.path.as_str()));
         let site = Arc::new(site(options)?);
         let earlier = |path: &Option<std::path::PathBuf>| {
             path.as_deref().map(|path| Earlier::read(path).map(Arc::new)).transpose()
@@ -84,6 +93,8 @@ impl Prepared {
             site,
             selection,
             policy,
+            warnings,
+            idle_filters,
         })
     }
 
@@ -180,11 +191,15 @@ pub fn with_selection(
     then: impl FnOnce(&Prepared) -> Result<u8, InputError>,
 ) -> Result<u8, InputError> {
     let prepared = Prepared::new(options, &[])?;
-    match prepared.emptiness() {
-        Some(why) => {
-            warn(&why);
-            Ok(status::EMPTY)
-        }
-        None => then(&prepared),
+    if let Some(why) = prepared.emptiness() {
+        warn(&why);
+        return Ok(status::EMPTY);
     }
+    for filter in &prepared.idle_filters {
+        if prepared.request.exact {
+            return Err(InputError::at("--exact", format!("no case has the id `{filter}`; see `fabrun list --all`")));
+        }
+        warn(&format!("warning: the filter `{filter}` matches none of the selected cases"));
+    }
+    then(&prepared)
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::options::OutputOptions;
+use super::stale::retire_reports;
 use super::status;
 use crate::format::run::RunReport;
 use crate::input::InputError;
@@ -33,6 +34,14 @@ pub struct Render {
 
 impl Merge {
     pub fn run(&self) -> Result<u8, InputError> {
+        let merged = self.merge();
+        if merged.is_err() {
+            retire_reports(self.output.wanted().into_iter().filter(|(_, path)| !self.parts.contains(path)));
+        }
+        merged
+    }
+
+    fn merge(&self) -> Result<u8, InputError> {
         let mut parts = Vec::new();
         for path in self.parts.iter().map(|path| results::find(path)).collect::<Result<Vec<_>, _>>()?.concat() {
             parts.push((path.display().to_string(), results::read_file(&path)?));
@@ -48,14 +57,15 @@ impl Merge {
 }
 
 impl Render {
-    /// The run has had its own exit status, so only what this command adds counts.
+    /// A run that was not killed has had its own exit status, so only what this command adds counts.
     pub fn run(&self) -> Result<u8, InputError> {
         let mut report = results::read(&self.results)?;
         let troubles =
             |report: &RunReport| (report.cases.iter().filter(|case| case.is_bad()).count(), report.errors.len());
         let before = troubles(&report);
+        let was_killed = report.errors.iter().any(|error| results::says_killed(error));
         publish(&self.output, &mut report)?;
-        Ok(if troubles(&report) == before { status::OK } else { status::of(&report) })
+        Ok(if troubles(&report) == before && !was_killed { status::OK } else { status::of(&report) })
     }
 }
 

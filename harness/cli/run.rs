@@ -1,21 +1,25 @@
 //! A run from start to finish. Every front end comes through here.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::context::{Caller, new_run};
 use super::options::Options;
 use super::prepare::Prepared;
-use super::status;
+use super::{resume, status};
 use crate::event::Event;
 use crate::execute::attempt::Run;
+use crate::execute::leases;
+use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
 use crate::format::run::{FORMAT_VERSION, RunHeader, RunReport};
 use crate::host::survey;
 use crate::input::InputError;
 use crate::model::file_name;
 use crate::report::failure::Rerun;
-use crate::report::files::{self, Format, Journal, ReportFiles};
+use crate::report::files::{self, Format, ReportFiles};
+use crate::report::journal::{self, Journal};
 use crate::report::terminal::{Terminal, slowest, warn};
 use crate::report::{Reporter, hosts};
 use crate::schedule::inbox::Inbox;
@@ -33,7 +37,7 @@ const FILES_OF_A_WORKER: usize = 4;
 pub fn run_on_terminal(options: &Options, prepared: &Prepared, rerun: Rerun) -> Result<u8, InputError> {
     let runner = Runner::new(options, prepared, prepared.jobs()?, &Caller::Direct)?;
     let out = runner.run.context.settings.out.clone();
-    let mut terminal = Terminal::new(runner.jobs.len(), options.reports.color.forced(), rerun, Some(out));
+    let mut terminal = Terminal::new(prepared.selection.cases.len(), options.reports.color.forced(), rerun, Some(out));
     terminal.shown = options.reports.show.outcomes();
     Ok(status::of(&runner.go(&mut terminal)))
 }
@@ -67,13 +71,22 @@ impl<'a> Runner<'a> {
         for finding in options.files.misplaced_assignments() {
             warn(&finding);
         }
+        for warning in prepared.warnings.iter().chain(&options.idle_flags()) {
+            warn(&format!("warning: {warning}"));
+        }
+        // Opening the reports would make the directory.
+        if let Some(directory) = &options.running.resume
+            && !directory.join(REPORT).is_file()
+        {
+            return Err(InputError::at("--resume", format!("{} holds no {REPORT}", directory.display())));
+        }
         if options.running.shuffle {
             let seed = options.running.seed.unwrap_or_else(|| fastrand::u64(..1 << 31));
             fastrand::Rng::with_seed(seed).shuffle(&mut jobs);
             run.context.note(format!("shuffled; to repeat this order, pass --shuffle --seed {seed}"));
         }
         if options.running.failed_first {
-            let failed = last_failed::read(results_base());
+            let failed = last_failed::read(&results_base());
             jobs.sort_by_key(|job| !failed.contains(&job.case.id));
         }
         // Bazel takes a runner that does not touch this file for one that ignores shards.
@@ -96,15 +109,26 @@ impl<'a> Runner<'a> {
             _ => (out.join(REPORT), options.reports.files.wanted()),
         };
         wanted.push((Format::Json, results.clone()));
-        let files = ReportFiles::create(wanted)?;
-        let report = RunReport {
+        let files = ReportFiles::reserve(wanted)?;
+        let mut report = RunReport {
             version: FORMAT_VERSION,
             run: Some(RunHeader::of_this_process(prepared.provider())),
             started: Some(chrono::Utc::now()),
             plan: is_whole_run.then(|| prepared.plan_record()),
             ..RunReport::default()
         };
-        let journal = Journal::create(results.with_extension(JOURNAL_ENDING), &report)?;
+        let journal_path = results.with_extension(JOURNAL_ENDING);
+        if let Some(directory) = &options.running.resume {
+            report = resume::finished_part(directory, &prepared.plan_record(), pace.repetitions)?;
+            let finished: HashSet<&str> = report.cases.iter().map(|case| case.id.as_str()).collect();
+            jobs.retain(|job| !finished.contains(job.case.id.as_str()));
+        } else if let Some(kept) = journal::keep_earlier(&journal_path)? {
+            warn(&format!("an earlier run here did not finish; its results are kept in {}", kept.display()));
+        }
+        let finished = std::mem::take(&mut report.cases);
+        let journal = Journal::create(journal_path, &report, &finished)?;
+        report.cases = finished;
+        files.empty()?;
         // The conventions that keep to the binpath are those of fabtests.
         let uses_libfabric =
             prepared.inputs.provider.is_some() || jobs.iter().any(|job| job.case.test.convention.binpath_only);
@@ -117,33 +141,55 @@ impl<'a> Runner<'a> {
             self;
         let context = &run.context;
         let started = Instant::now();
-        report.cases = scheduler::run(&run, &jobs, pace, &prepared.policy, inbox, &mut |event| {
+        for case in &report.cases {
+            reporter.event(&Event::Finished(Box::new(case.clone())));
+        }
+        let cases = scheduler::run(&run, &jobs, pace, &prepared.policy, inbox, &mut |event| {
             if let Event::Finished(case) = event {
-                journal.add(case);
+                keep(case, &mut journal);
             }
             reporter.event(event);
         });
+        drop(jobs);
+        add_cases(&mut report, cases);
         if pace.repetitions > 1 && interrupt::signal().is_some() {
-            report.errors.push("interrupted before the repetitions were over".to_owned());
+            report.errors.push(resume::REPETITIONS_LEFT.to_owned());
         }
         report.comparison = prepared.policy.compare(&report.cases);
         if let Some(count) = options.reports.durations {
             reporter.event(&Event::Note(slowest(&report, count)));
         }
         // It is a convenience, which a read-only directory must not turn into a failure.
-        let _ = last_failed::update(results_base(), &report.cases);
+        if let Err(error) = last_failed::update(&results_base(), &report.cases) {
+            warn(&format!(
+                "warning: cannot write in {}, so --last-failed will not know this run: {error}",
+                results_base().display()
+            ));
+        }
+        if !journal.is_in_place() {
+            warn(&format!(
+                "warning: {} was removed during the run, and its logs so far with it",
+                context.settings.out.display()
+            ));
+        }
 
         report.errors.extend(context.take_errors());
+        report.errors.extend(leases::check_files(&context.fleet));
         report.errors.extend(context.fleet.failures().iter().map(ToString::to_string));
         let retries = context.fleet.retry_statistics();
         if retries.total.retried > 0 || !context.site.is_local() {
             report.retries = Some(retries);
         }
-        report.hosts = survey_hosts(&run, &prepared.provider().unwrap_or_default(), surveys_libfabric);
+        let surveyed = survey_hosts(&run, &prepared.provider().unwrap_or_default(), surveys_libfabric);
+        if report.hosts.is_empty() {
+            report.hosts = surveyed;
+        } else {
+            hosts::merge(&mut report.hosts, surveyed);
+        }
         hosts::judge(&mut report.hosts, &report.cases);
         // The agents end while the reports are written.
         context.fleet.hang_up();
-        report.duration_s = Some(started.elapsed().as_secs_f64());
+        report.duration_s = Some(report.duration_s.unwrap_or(0.0) + started.elapsed().as_secs_f64());
 
         if let Some(path) = &options.baselines.save_baseline
             && let Err(error) = stored::save_baseline(path, &report.cases)
@@ -153,12 +199,37 @@ impl<'a> Runner<'a> {
         let unwritten = files.write(&report);
         if unwritten.is_empty() {
             journal.remove();
+        } else if let Err(error) = journal.catch_up() {
+            report.errors.push(format!("the journal lacks results too: {error}"));
         }
         report.errors.extend(unwritten);
         reporter.finish(&report);
         context.fleet.close();
         report
     }
+}
+
+/// Saves a result against the runner being killed.
+fn keep(case: &CaseResult, journal: &mut Journal) {
+    if let Some(news) = journal.add(case) {
+        warn(&news);
+    }
+    if case.is_bad() {
+        // A failure here shows again when the file is brought up to date at the end.
+        let _ = last_failed::add(&results_base(), &case.id);
+    }
+}
+
+/// With the cases of a resumed run, all go in the plan's order.
+fn add_cases(report: &mut RunReport, cases: Vec<CaseResult>) {
+    if report.cases.is_empty() {
+        report.cases = cases;
+        return;
+    }
+    report.cases.extend(cases);
+    let ids = report.plan.iter().flat_map(|plan| &plan.ids);
+    let positions: HashMap<&String, usize> = ids.zip(0..).collect();
+    report.cases.sort_by_key(|case| positions.get(&case.id).copied());
 }
 
 fn pace(options: &Options, spare_files: usize) -> Pace {

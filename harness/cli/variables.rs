@@ -10,7 +10,7 @@ use crate::report::failure::Rerun;
 pub const HELP: &str = "Every option has a variable: --shard is FABRUN_SHARD. For an option that may repeat, \
                         give one value a line. A flag overrides its variable.";
 
-fn shared_options() -> Command {
+pub fn shared_options() -> Command {
     Options::augment_args(Command::new("fabrun"))
 }
 
@@ -53,7 +53,7 @@ pub fn rerun(command: &[&str], matches: &ArgMatches) -> Rerun {
         let matters = (id.starts_with("shard") && id != "shard_durations")
             || id == "marks"
             || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
-        if !is_given || !matters {
+        if !is_given || !matters || id == "resume" {
             continue;
         }
         let Some(long) = arg.get_long() else { continue };

@@ -1,5 +1,6 @@
 //! What happens to a process's output as it arrives: the log file, an excerpt, and line readers.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::time::Instant;
@@ -79,13 +80,14 @@ impl Capture {
     fn end_line(&mut self, stream: Stream) {
         let pending = &mut self.pending[stream as usize];
         let line = pending.strip_suffix(b"\n").unwrap_or(pending);
+        let plain = without_colour(line);
         for (pattern, matched) in &mut self.patterns {
-            if matched.is_none() && pattern.0.is_match(line) {
-                *matched = Some(String::from_utf8_lossy(&line[..line.len().min(200)]).trim_end().to_owned());
+            if matched.is_none() && is_shown(pattern, line, &plain) {
+                *matched = Some(String::from_utf8_lossy(&plain[..plain.len().min(200)]).trim_end().to_owned());
             }
         }
         for reader in &mut self.readers {
-            reader(stream, line);
+            reader(stream, &plain);
         }
         pending.clear();
     }
@@ -107,7 +109,7 @@ impl Capture {
     /// Whether the pattern has appeared, even in a line that is not finished.
     pub fn has_shown(&self, pattern: &Pattern) -> bool {
         self.first_match(pattern).is_some()
-            || self.pending.iter().any(|line| !line.is_empty() && pattern.0.is_match(line))
+            || self.pending.iter().any(|line| !line.is_empty() && is_shown(pattern, line, &without_colour(line)))
     }
 
     /// The head and tail of the output.
@@ -116,6 +118,18 @@ impl Capture {
             0 => String::new(),
             omitted => format!("\n[{omitted} bytes left out]\n"),
         };
-        String::from_utf8_lossy(&[&self.head, gap.as_bytes(), &self.tail].concat()).into_owned()
+        String::from_utf8_lossy(&without_colour(&[&self.head, gap.as_bytes(), &self.tail].concat())).into_owned()
     }
+}
+
+fn without_colour(bytes: &[u8]) -> Cow<'_, [u8]> {
+    if !bytes.contains(&0x1b) {
+        return Cow::Borrowed(bytes);
+    }
+    Cow::Owned(console::strip_ansi_codes(&String::from_utf8_lossy(bytes)).as_bytes().to_vec())
+}
+
+/// A pattern may be written for the line as it is, or as it looks.
+fn is_shown(pattern: &Pattern, line: &[u8], plain: &[u8]) -> bool {
+    pattern.0.is_match(line) || (plain.len() != line.len() && pattern.0.is_match(plain))
 }

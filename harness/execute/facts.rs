@@ -1,12 +1,13 @@
 //! Asks hosts for their facts, for `requires` and `assert`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use clap::ValueEnum;
 use minijinja::Value;
 
 use super::abort::Abort;
 use super::context::Context;
+use crate::host::query::MAX_ANSWER_BYTES;
 use crate::model::Memory;
 use crate::model::exit::Exit;
 use crate::model::verdict::{Cause, Verdict};
@@ -21,8 +22,9 @@ pub struct Facts<'a> {
     /// The hosts of the first and of the last process.
     server: usize,
     client: usize,
-    /// By the path that names them.
-    before: BTreeMap<&'a str, Value>,
+    placements: &'a [Placement],
+    /// By the path that names them, and by their host.
+    before: BTreeMap<(&'a str, usize), Value>,
 }
 
 fn paths(expr: &Expr) -> impl Iterator<Item = (&str, FactPath<'_>)> {
@@ -30,14 +32,30 @@ fn paths(expr: &Expr) -> impl Iterator<Item = (&str, FactPath<'_>)> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(context: &'a Context, case: &'a Resolved, placements: &[Placement]) -> Self {
+    pub fn new(context: &'a Context, case: &'a Resolved, placements: &'a [Placement]) -> Self {
         let server = placements[0].host;
         let client = placements[placements.len() - 1].host;
-        Self { context, case, server, client, before: BTreeMap::new() }
+        Self { context, case, server, client, placements, before: BTreeMap::new() }
     }
 
-    fn read(&self, fact: FactPath) -> Result<Value, Abort> {
-        let host = &self.context.fleet[if fact.side == "client" { self.client } else { self.server }];
+    /// The hosts that `host.` stands for in turn. One will do for an expression without it.
+    fn hosts_for(&self, expr: &Expr) -> Vec<usize> {
+        if paths(expr).all(|(_, fact)| fact.side != "host") {
+            return vec![self.server];
+        }
+        Vec::from_iter(self.placements.iter().map(|placement| placement.host).collect::<BTreeSet<_>>())
+    }
+
+    fn host_of(&self, fact: FactPath, each: usize) -> usize {
+        match fact.side {
+            "server" => self.server,
+            "client" => self.client,
+            _ => each,
+        }
+    }
+
+    fn read(&self, fact: FactPath, host: usize) -> Result<Value, Abort> {
+        let host = &self.context.fleet[host];
         let Some(defined) = self.context.definitions.facts.get(fact.name) else {
             return match (fact.name, Memory::from_str(fact.name, false)) {
                 ("host", _) => Ok(host.name().into()),
@@ -46,22 +64,29 @@ impl<'a> Facts<'a> {
                 (name, Err(_)) => Err(Abort::error(Cause::Input, format!("unknown fact `{name}`"))),
             };
         };
+        if let Some(why) = defined.command.shell_operator() {
+            return Err(Abort::error(Cause::Input, format!("the fact `{}`: {why}", fact.name)));
+        }
         let program = host.program(defined.command.fill(&self.case.scope)?);
         let answer = if fact.when == When::Always { host.ask_once(&program)? } else { host.ask(&program)? };
         if answer.exit != Exit::SUCCESS {
             let reason = format!("the fact `{}` on {}: {}", fact.name, host.name(), answer.summary());
             return Err(Abort::error(Cause::Host, reason));
         }
+        if answer.is_cut {
+            let reason = format!("the fact `{}` is over the limit of {} MiB", fact.name, MAX_ANSWER_BYTES >> 20);
+            return Err(Abort::error(Cause::Host, reason));
+        }
         Ok(number_or_word(answer.text().trim()))
     }
 
-    fn value(&self, path: &str, fact: FactPath) -> Result<Value, Abort> {
-        let before = || self.before.get(path).cloned().unwrap_or_default();
+    fn value(&self, path: &str, fact: FactPath, host: usize) -> Result<Value, Abort> {
+        let before = || self.before.get(&(path, host)).cloned().unwrap_or_default();
         match fact.when {
-            When::Always | When::After => self.read(fact),
+            When::Always | When::After => self.read(fact, host),
             When::Before => Ok(before()),
             When::Delta => {
-                let after = self.read(fact)?;
+                let after = self.read(fact, host)?;
                 difference(&before(), &after).ok_or_else(|| {
                     Abort::error(Cause::Host, format!("the fact `{}` is `{after}`, which is no number", fact.name))
                 })
@@ -69,11 +94,11 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// If an expression does not hold: it, with the facts that it saw.
-    pub fn unmet(&self, expr: &Expr, scope: &Scope) -> Result<Option<String>, Abort> {
+    /// If an expression does not hold: it, with the facts that it saw. `host.` stands for `each`.
+    pub fn unmet_on(&self, each: usize, expr: &Expr, scope: &Scope) -> Result<Option<String>, Abort> {
         let mut values = Vec::new();
         for (path, fact) in paths(expr) {
-            values.push((path, self.value(path, fact)?));
+            values.push((path, self.value(path, fact, self.host_of(fact, each))?));
         }
         if expr.holds(&nest(scope, &values))? {
             return Ok(None);
@@ -82,15 +107,25 @@ impl<'a> Facts<'a> {
             return Ok(Some(expr.source().to_owned()));
         }
         let seen: Vec<String> = values.iter().map(|(path, value)| format!("{path} is {}", print(value))).collect();
-        Ok(Some(format!("{}, but {}", expr.source(), seen.join(" and "))))
+        let mut unmet = format!("{}, but {}", expr.source(), seen.join(" and "));
+        if self.hosts_for(expr).len() > 1 {
+            unmet += &format!(" on {}", self.context.fleet[each].name());
+        }
+        Ok(Some(unmet))
     }
 
     /// Reads what the assertions want to know from before the test.
     pub fn read_before(&mut self) -> Result<(), Abort> {
-        for (path, fact) in self.case.assertions.iter().flat_map(paths) {
-            if matches!(fact.when, When::Before | When::Delta) && !self.before.contains_key(path) {
-                self.before.insert(path, self.read(fact)?);
+        let mut wanted = BTreeMap::new();
+        for expr in &self.case.assertions {
+            for (path, fact) in paths(expr).filter(|(_, fact)| matches!(fact.when, When::Before | When::Delta)) {
+                wanted.extend(self.hosts_for(expr).into_iter().map(|each| ((path, self.host_of(fact, each)), fact)));
             }
+        }
+        let wanted = Vec::from_iter(wanted);
+        let values = self.context.fleet.map("reading facts", &wanted, |&((_, host), fact)| self.read(fact, host));
+        for ((key, _), value) in wanted.into_iter().zip(values) {
+            self.before.insert(key, value?);
         }
         Ok(())
     }
@@ -101,8 +136,12 @@ impl<'a> Facts<'a> {
             return Ok(so_far);
         }
         for expr in &self.case.assertions {
-            if let Some(unmet) = self.unmet(expr, &self.case.scope)? {
-                return Ok(Verdict::fail(Cause::Assertion, format!("assert {unmet}")));
+            let check = |&each: &usize| self.unmet_on(each, expr, &self.case.scope);
+            let answers = self.context.fleet.map("checking assertions", &self.hosts_for(expr), check);
+            let unmet: Vec<String> = answers.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
+            if let Some((first, others)) = unmet.split_first() {
+                let more = if others.is_empty() { String::new() } else { format!(", and on {} more", others.len()) };
+                return Ok(Verdict::fail(Cause::Assertion, format!("assert {first}{more}")));
             }
         }
         Ok(so_far)

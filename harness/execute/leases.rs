@@ -9,6 +9,7 @@ use super::abort::Abort;
 use super::context::Context;
 use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
 use crate::host::error::HostError;
+use crate::host::fleet::Fleet;
 use crate::host::handle::Host;
 use crate::host::link::{Lease, Link};
 use crate::interrupt;
@@ -275,12 +276,26 @@ pub fn lease_port(host: &Host, holder: String, tmp: bool) -> Result<(Lease, Gran
 fn take(host: &Host, request: LeaseRequest) -> Result<(Lease, Granted), Abort> {
     let link = host.link()?;
     let name = host.name();
+    let holder = request.holder.clone();
     match link.ask(|id| Request::Lease(id, request))? {
-        (id, Reply::Granted(granted)) => Ok((Lease { link, id }, granted)),
+        (id, Reply::Granted(granted)) => Ok((Lease { link, id, holder }, granted)),
+        // Waiting would not help.
+        (_, Reply::Busy(why)) if link.survivor().is_some_and(|case| why.contains(&case)) => {
+            Err(Abort::error(Cause::Lease, format!("on {name}, {why}, which has a process that survived SIGKILL")))
+        }
         (_, Reply::Busy(why)) => Err(Abort::Blocked(format!("on {name}, {why}"))),
         (_, Reply::Failed(why)) => Err(Abort::error(Cause::Lease, format!("on {name}, {why}"))),
         (_, Reply::Found(_)) => Err(HostError::WrongReply(name.to_owned()).into()),
     }
+}
+
+/// Says where a host's leases have not held until now.
+pub fn check_files(fleet: &Fleet) -> Vec<String> {
+    let objection = |host: &Host| match take(host, LeaseRequest::default()) {
+        Err(Abort::Verdict(verdict)) => Some(verdict.reason),
+        _ => None,
+    };
+    fleet.map("checking leases", &fleet.hosts, objection).into_iter().flatten().collect()
 }
 
 /// A run that shares devices still keeps off one that another run holds alone.

@@ -82,6 +82,8 @@ pub struct Process {
     pub exit: Option<Exit>,
     /// None of its descendants is left.
     pub is_gone: bool,
+    /// It or a descendant was still there long after SIGKILL.
+    pub has_survived: bool,
     /// Its state and stacks when it timed out.
     pub hang: Option<String>,
 }
@@ -107,6 +109,7 @@ impl Process {
             ending: None,
             exit: None,
             is_gone: false,
+            has_survived: false,
             hang: None,
         }
     }

@@ -16,7 +16,7 @@ use crate::agent::protocol::{Id, ProcessEvent, Program, Request, SocketWatch};
 use crate::event::Event;
 use crate::format::process::ProcessRecord;
 use crate::host::link::Link;
-use crate::interrupt;
+use crate::interrupt::{self, Pauses};
 use crate::model::file_name;
 use crate::model::judge::Ending;
 use crate::model::verdict::Cause;
@@ -27,6 +27,8 @@ use crate::suite::spec::Ready;
 pub const PARTNER_GRACE: Duration = Duration::from_secs(2);
 /// Beyond the grace period, how long a killed process may take to go.
 const KILL_WAIT: Duration = Duration::from_secs(10);
+/// How long a server that has only other sockets gets to open its port. Some programs never do.
+const PORT_WAIT: Duration = Duration::from_secs(10);
 /// Whoever sent the signal will not wait for long.
 const INTERRUPTED_GRACE: Duration = Duration::from_secs(1);
 
@@ -38,7 +40,7 @@ pub struct ProcessSet {
     /// The directory for the logs.
     pub logs: PathBuf,
     pub limits: TimeLimits,
-    /// When the time limit began to count.
+    /// When the time limit began to count. The runner's own pauses move it.
     pub started: Instant,
     /// Set for a tear-down, which must run after Ctrl-C too.
     pub ignores_interrupts: bool,
@@ -123,11 +125,14 @@ impl ProcessSet {
         if launch.argv.iter().chain(launch.env.values()).any(|word| word.contains(&own_port)) {
             ports.push(launch.grant.port);
         }
-        let socket = ready.socket.then_some(SocketWatch { ports });
+        let usual_wait = self.limits.timeout.map_or(PORT_WAIT, |limit| PORT_WAIT.min(limit / 3));
+        let port_wait = ready.port_wait.map_or(usual_wait, |wait| wait.0);
+        let socket = ready.socket.then_some(SocketWatch { ports, port_wait });
         let server = self.start(launch, Watch { socket, ready: ready.output.clone(), ..watch })?;
-        if ready.socket || ready.output.is_some() || ready.after.is_some() {
-            let patience = ready.after.map(|after| after.0);
-            self.wait(patience, |set| set[server].is_ready || set[server].is_gone || is_hopeless(set))?;
+        let patience = ready.after.map(|after| after.0);
+        let is_awaited = ready.socket || ready.output.is_some() || patience.is_some_and(|after| !after.is_zero());
+        if !is_awaited || !self.wait(patience, |set| set[server].is_ready || set[server].is_gone || is_hopeless(set))? {
+            self.all[server].is_ready = true;
         }
         Ok(server)
     }
@@ -135,9 +140,10 @@ impl ProcessSet {
     /// Waits until `is_done` holds, which gives true, or `patience` runs out. The time limits and an
     /// interrupt end the wait with an error. `is_done` is asked after every event, so it must be cheap.
     pub fn wait(&mut self, patience: Option<Duration>, mut is_done: impl FnMut(&Self) -> bool) -> Result<bool, Abort> {
-        let until = patience.map(|patience| Instant::now() + patience);
-        let deadline = self.limits.timeout.map(|limit| self.started + limit);
+        let mut until = patience.map(|patience| Instant::now() + patience);
+        let mut pauses = Pauses::new();
         while !is_done(self) {
+            let deadline = self.limits.timeout.map(|limit| self.started + limit);
             let mut pause = interrupt::POLL;
             for at in [until, deadline].into_iter().flatten() {
                 pause = pause.min(at.saturating_duration_since(Instant::now()));
@@ -146,10 +152,19 @@ impl ProcessSet {
             if interrupt::signal().is_some() && !self.ignores_interrupts {
                 return Err(Abort::Interrupted);
             }
+            let overdue = if has_news { None } else { self.overdue() };
+            if let Some(paused) = pauses.since_last_look() {
+                self.started += paused;
+                until = until.map(|until| until + paused);
+                for process in &self.all {
+                    process.forgive_silence();
+                }
+                continue;
+            }
             if has_news {
                 continue;
             }
-            if let Some(ending) = self.overdue() {
+            if let Some(ending) = overdue {
                 return Err(Abort::Overdue(ending));
             }
             if until.is_some_and(|until| until <= Instant::now()) {
@@ -236,13 +251,18 @@ impl ProcessSet {
         let deadline = Instant::now() + grace + KILL_WAIT;
         let mut first_trouble = None;
         for &position in positions {
+            if self.all[position].has_survived {
+                continue;
+            }
             while !self.all[position].is_gone && Instant::now() < deadline {
                 if let Err(trouble) = self.take_news(interrupt::POLL) {
                     first_trouble.get_or_insert(trouble);
                 }
             }
             if !self.all[position].is_gone {
-                self.warnings.push(format!("{} survived SIGKILL and may still be running", self.all[position].name));
+                let process = &mut self.all[position];
+                process.has_survived = true;
+                process.remote.keep_leases_of(&self.owner);
             }
         }
         first_trouble.map_or(Ok(()), Err)
@@ -256,6 +276,11 @@ impl ProcessSet {
     /// Ends all that is left, and checks that the logs are whole.
     pub fn finish(&mut self) -> Result<(), Abort> {
         self.stop_from(0, Ending::Stopped)?;
+        if let Some(survivor) = self.all.iter().find(|process| process.has_survived) {
+            let host = self.context.fleet[survivor.launch.placement.host].name();
+            let reason = format!("a process of {} on {host} survived SIGKILL and may still be running", survivor.name);
+            return Err(Abort::error(Cause::Host, reason));
+        }
         for process in &self.all {
             if let Some(error) = process.take_write_error() {
                 return Err(Abort::cannot_write(&process.log, &error));

@@ -15,30 +15,38 @@ use crate::plan::placement::Placement;
 use crate::plan::resolved::Resolved;
 use crate::suite::spec::Requirement;
 use crate::suite::template::Scope;
+use crate::suite::words::{ShellSyntax, Words};
 use crate::yaml::Either;
+
+/// The usual ones that are no programs.
+const SHELL_COMMANDS: [&str; 8] = ["cd", "exec", "exit", "export", "for", "if", "set", "while"];
 
 /// In the order in which they are asked. A requirement guards the test's own programs, so it comes
 /// before them. The provider comes last: asking for it needs libfabric, whose absence must not look
 /// like a missing provider.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
+    Syntax,
     Devices,
     Launcher,
     Expressions,
     Programs,
     Commands,
     OwnPrograms,
+    Binpath,
     Providers,
 }
 
 impl Step {
     pub const ALL: &[Self] = &[
+        Self::Syntax,
         Self::Devices,
         Self::Launcher,
         Self::Expressions,
         Self::Programs,
         Self::Commands,
         Self::OwnPrograms,
+        Self::Binpath,
         Self::Providers,
     ];
     /// Those that run none of the suite's commands.
@@ -138,6 +146,8 @@ impl Requirements<'_> {
     fn take_step(&self, step: Step, needs: &Needs) -> Result<(), Abort> {
         let placement = needs.launch.placement;
         let unmet = match step {
+            Step::Syntax => return self.check_syntax(needs),
+            Step::Binpath => return self.check_binpath(placement.host),
             Step::Devices => return self.check_devices(placement),
             Step::Launcher => return self.check_launcher(placement.host),
             Step::OwnPrograms => return self.check_own_program(&needs.launch),
@@ -156,6 +166,40 @@ impl Requirements<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A command that was written for a shell would pass without having done its work.
+    fn check_syntax(&self, needs: &Needs) -> Result<(), Abort> {
+        let Placement { host, role, .. } = needs.launch.placement;
+        let refuse = |why: ShellSyntax| Err(Abort::error(Cause::Input, why.to_string()));
+        let own = self.case.layers.iter().rev().find_map(|layer| layer.command_for(role));
+        let mut commands = Vec::from_iter(own);
+        for spec in self.case.specs(role) {
+            commands.extend(spec.args.iter().chain(spec.checks()));
+        }
+        commands.extend(self.case.test.fixtures.iter().flat_map(|used| used.fixture.commands()));
+        if let Some(why) = commands.iter().find_map(|words| words.shell_operator()) {
+            return refuse(why);
+        }
+        // A long command may be folded, so a later line counts only if it begins with a program.
+        let of_fixtures = self.case.test.fixtures.iter().flat_map(|used| used.fixture.commands());
+        let host = &self.context.fleet[host];
+        for word in own.into_iter().chain(of_fixtures).flat_map(Words::line_starts) {
+            if let Ok(name) = word.template.fill(&Scope::default())
+                && (SHELL_COMMANDS.contains(&name.as_str()) || host.find(&host.program([&name]))?.is_some())
+            {
+                return refuse(ShellSyntax::second_command(&name));
+            }
+        }
+        Ok(())
+    }
+
+    /// With a mistyped one, programs would be taken from PATH. A fixture may be about to make it.
+    fn check_binpath(&self, host: usize) -> Result<(), Abort> {
+        match self.context.fleet[host].missing_binpath()? {
+            Some(problem) if self.case.test.fixtures.is_empty() => Err(Abort::error(Cause::Input, problem)),
+            _ => Ok(()),
+        }
     }
 
     fn check_devices(&self, placement: Placement) -> Result<(), Abort> {
@@ -193,9 +237,9 @@ impl Requirements<'_> {
         }
     }
 
-    fn unmet_expression(&self, _: usize, scope: &Scope, requirement: &Requirement) -> Result<Option<String>, Abort> {
+    fn unmet_expression(&self, host: usize, scope: &Scope, requirement: &Requirement) -> Result<Option<String>, Abort> {
         let Some(expr) = &requirement.expr else { return Ok(None) };
-        let unmet = Facts::new(self.context, self.case, self.placements).unmet(expr, scope)?;
+        let unmet = Facts::new(self.context, self.case, self.placements).unmet_on(host, expr, scope)?;
         Ok(unmet.map(|unmet| format!("requires {unmet}")))
     }
 

@@ -15,6 +15,7 @@ use super::process_set::ProcessSet;
 use super::requirements::{Requirements, Step};
 use crate::format::case::CaseResult;
 use crate::interrupt;
+use crate::model::finding::{Code, Finding, Subject};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 use crate::model::{Memory, Role};
 use crate::plan::case::Case;
@@ -176,6 +177,11 @@ fn wind_up(
     result.add_time(took);
     result.processes.extend(processes.records());
     result.warnings.append(&mut processes.warnings);
+    for process in processes.all.iter().filter(|process| process.has_survived) {
+        let host = processes.context.fleet[process.launch.placement.host].name().to_owned();
+        let message = format!("a process of {} survived SIGKILL", process.name);
+        result.findings.push(Finding::new(Subject::Host, vec![host], Code::Unkillable, message));
+    }
     let verdict = verdict?;
     finished?;
 

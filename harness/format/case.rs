@@ -68,6 +68,13 @@ pub struct CaseResult {
 }
 
 impl CaseResult {
+    /// For a case of a plan that no report has.
+    pub fn without_result(id: &str) -> Self {
+        let mut case = Self { id: id.to_owned(), ..Self::default() };
+        case.set_verdict(Verdict::not_run(Cause::NoResult, "no result"));
+        case
+    }
+
     /// Files the processes so far as an attempt that another will follow.
     pub fn set_aside(&mut self, Verdict { outcome, cause, reason }: Verdict) {
         let processes = std::mem::take(&mut self.processes);

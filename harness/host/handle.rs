@@ -67,7 +67,7 @@ pub struct Connection {
 impl Connection {
     /// Why a link was last lost, unless cases are to blame for all that were.
     pub fn unexcused_loss(&self) -> Option<&String> {
-        let latest = self.link.as_ref().and_then(|link| link.loss()).map(|lost| &lost.cause);
+        let latest = self.link.as_ref().and_then(|link| link.loss_to_blame()).map(|lost| &lost.cause);
         self.earlier_losses.iter().chain(latest).skip(self.excused_losses).last()
     }
 }
@@ -174,7 +174,7 @@ impl Host {
                     connection.outage = Some(failure.error.to_string());
                 }
                 if let Some(old) = connection.link.replace(link.clone())
-                    && let Some(lost) = old.loss()
+                    && let Some(lost) = old.loss_to_blame()
                 {
                     connection.earlier_losses.push(lost.cause.clone());
                 }
@@ -238,6 +238,13 @@ impl Host {
     /// Runs a command the first time, and remembers its answer.
     pub fn ask_once(&self, program: &Program) -> Result<Answer, HostError> {
         self.answers.get(format!("{program:?}"), || self.ask(program))
+    }
+
+    /// Says that its binpath is no directory, if so.
+    pub fn missing_binpath(&self) -> Result<Option<String>, HostError> {
+        let Some(binpath) = &self.spec.binpath else { return Ok(None) };
+        let answer = self.ask_once(&self.program(["/bin/sh", "-c", r#"test -d "$0""#, binpath]))?;
+        Ok((answer.exit != Exit::SUCCESS).then(|| format!("the binpath {binpath} is no directory on {}", self.name())))
     }
 
     /// Its devices of one kind, found once in a run.

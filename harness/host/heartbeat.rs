@@ -1,6 +1,7 @@
 //! One thread that pings every agent. It never waits for any of them.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,8 +21,7 @@ impl Heartbeat {
     pub fn start(silence_limit: Duration) -> io::Result<Self> {
         let links = Arc::<Links>::default();
         let watched = Arc::downgrade(&links);
-        let interval = (silence_limit / 8).min(Duration::from_secs(1));
-        std::thread::Builder::new().name("heartbeat".to_owned()).spawn(move || beat(&watched, interval))?;
+        std::thread::Builder::new().name("heartbeat".to_owned()).spawn(move || beat(&watched, silence_limit))?;
         Ok(Self(links))
     }
 
@@ -30,12 +30,14 @@ impl Heartbeat {
     }
 }
 
-fn beat(links: &Weak<Links>, interval: Duration) {
+fn beat(all: &Weak<Links>, silence_limit: Duration) {
+    let interval = (silence_limit / 8).min(Duration::from_secs(1));
     let mut interrupted_at = None;
-    while let Some(links) = still_open(links) {
+    while let Some(links) = still_open(all) {
         if interrupt::signal().is_some() {
             interrupted_at.get_or_insert_with(Instant::now);
         }
+        let pinged_at = Instant::now();
         for link in links {
             link.ping();
             if interrupted_at.is_some_and(|at| link.last_heard().max(at).elapsed() > INTERRUPTED_PATIENCE) {
@@ -44,6 +46,13 @@ fn beat(links: &Weak<Links>, interval: Duration) {
         }
         if !interrupt::sleep(interval) {
             std::thread::sleep(interrupt::POLL);
+        }
+        if pinged_at.elapsed() >= silence_limit
+            && let Some(all) = all.upgrade()
+        {
+            for link in lock(&all).iter().filter_map(Weak::upgrade) {
+                link.was_neglected.store(true, Ordering::Relaxed);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -42,6 +42,10 @@ pub struct Link {
     next_id: AtomicU64,
     last_heard: Mutex<Instant>,
     lost: OnceLock<Lost>,
+    /// The runner was paused for so long that the agent had to give it up.
+    pub was_neglected: AtomicBool,
+    /// The cases with a process here that has survived SIGKILL. Their leases are never given back.
+    survivors: Mutex<Vec<String>>,
     carrier: Mutex<Carrier>,
 }
 
@@ -102,6 +106,8 @@ impl Link {
             next_id: AtomicU64::new(0),
             last_heard: Mutex::new(Instant::now()),
             lost: OnceLock::new(),
+            was_neglected: AtomicBool::new(false),
+            survivors: Mutex::default(),
             carrier: Mutex::new(carrier),
         });
         let receiver = link.clone();
@@ -166,6 +172,16 @@ impl Link {
     /// Why the link is no longer usable, if it is not.
     pub fn loss(&self) -> Option<&Lost> {
         self.lost.get()
+    }
+
+    /// Its loss, unless the runner has brought that about.
+    pub fn loss_to_blame(&self) -> Option<&Lost> {
+        self.loss().filter(|_| !self.was_neglected.load(Ordering::Relaxed))
+    }
+
+    /// The first case that has left a process here which survived SIGKILL.
+    pub fn survivor(&self) -> Option<String> {
+        lock(&self.survivors).first().cloned()
     }
 
     pub fn last_heard(&self) -> Instant {
@@ -245,6 +261,11 @@ pub struct RemoteProcess {
 }
 
 impl RemoteProcess {
+    /// For when it has survived SIGKILL, and so may still use what its owner has leased.
+    pub fn keep_leases_of(&self, owner: &str) {
+        lock(&self.link.survivors).push(owner.to_owned());
+    }
+
     pub fn admit(&self) {
         self.link.send(&Request::Admit(self.id));
     }
@@ -271,10 +292,13 @@ impl Drop for RemoteProcess {
 pub struct Lease {
     pub link: Arc<Link>,
     pub id: Id,
+    pub holder: String,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.link.send(&Request::Release(self.id));
+        if !lock(&self.link.survivors).contains(&self.holder) {
+            self.link.send(&Request::Release(self.id));
+        }
     }
 }

@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use super::error::{HostError, Lost};
 use super::link::{Link, Observer};
 use crate::agent::protocol::{ProcessEvent, Program, Request, Stream};
-use crate::interrupt;
+use crate::interrupt::{self, Pauses};
 use crate::model::exit::Exit;
 use crate::model::join_words;
 use crate::sys::lock;
 
-const MAX_ANSWER_BYTES: usize = 4 << 20;
+pub const MAX_ANSWER_BYTES: usize = 4 << 20;
 
 /// What a short command printed, and how it ended.
 #[derive(Debug, Clone)]
 pub struct Answer {
     pub exit: Exit,
     pub stdout: Vec<u8>,
+    /// It printed more than was kept.
+    pub is_cut: bool,
     pub stderr: Vec<u8>,
 }
 
@@ -39,13 +41,15 @@ impl Answer {
 
 struct Collector {
     streams: [Vec<u8>; 2],
+    /// A stream keeps one byte more, which shows that it was too long.
+    most_bytes: usize,
     events: Sender<Result<ProcessEvent, Lost>>,
 }
 
 impl Observer for Collector {
     fn output(&mut self, stream: Stream, bytes: &[u8]) {
         let kept = &mut self.streams[stream as usize];
-        kept.extend_from_slice(&bytes[..bytes.len().min(MAX_ANSWER_BYTES - kept.len())]);
+        kept.extend_from_slice(&bytes[..bytes.len().min(self.most_bytes + 1 - kept.len())]);
     }
 
     fn event(&mut self, event: Result<ProcessEvent, Lost>) {
@@ -55,23 +59,30 @@ impl Observer for Collector {
 
 /// Runs a command to its end.
 pub fn run(link: &Arc<Link>, program: Program, limit: Duration) -> Result<Answer, HostError> {
+    run_up_to(link, program, limit, MAX_ANSWER_BYTES)
+}
+
+/// Keeps about `most_bytes` of each stream.
+pub fn run_up_to(link: &Arc<Link>, program: Program, limit: Duration, most_bytes: usize) -> Result<Answer, HostError> {
     let command = join_words(&program.argv);
     tracing::debug!(host = link.host, program = program.argv.first(), "asking");
     let (sender, events) = mpsc::channel();
-    let collector = Arc::new(Mutex::new(Collector { streams: Default::default(), events: sender }));
+    let collector = Arc::new(Mutex::new(Collector { streams: Default::default(), most_bytes, events: sender }));
     let _process = link.start(|id| Request::Spawn(id, program), collector.clone())?;
-    let deadline = Instant::now() + limit;
+    let mut deadline = Instant::now() + limit;
+    let mut pauses = Pauses::new();
     while Instant::now() < deadline {
         match events.recv_timeout(interrupt::POLL) {
             Ok(Ok(ProcessEvent::Exited(exit))) => {
                 let [stdout, stderr] = std::mem::take(&mut lock(&collector).streams);
-                return Ok(Answer { exit, stdout, stderr });
+                return Ok(Answer { exit, is_cut: stdout.len() > most_bytes, stdout, stderr });
             }
             Ok(Ok(ProcessEvent::Broken(why))) => return Err(HostError::Refused { host: link.host.clone(), why }),
             Ok(Err(lost)) => return Err(lost.into()),
             _ if interrupt::signal().is_some() => return Err(HostError::Interrupted),
             _ => {}
         }
+        deadline += pauses.since_last_look().unwrap_or_default();
     }
     Err(HostError::Overdue { host: link.host.clone(), command, limit })
 }

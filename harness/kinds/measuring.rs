@@ -17,9 +17,12 @@ use crate::execute::context::Context;
 use crate::execute::process::Process;
 use crate::execute::process_set::ProcessSet;
 use crate::format::case::CaseResult;
+use crate::host::handle::QUERY_TIMEOUT;
+use crate::host::query;
 use crate::input::InputError;
 use crate::model::Role;
 use crate::model::exit::Exit;
+use crate::model::finding::Code;
 use crate::model::metric::{Sample, Source};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 use crate::plan::case::Case;
@@ -30,7 +33,7 @@ use crate::yaml::inline_schema;
 
 /// Of each process of a launch.
 const MAX_PARSED_BYTES: u64 = 256 << 20;
-/// Beyond so many processes, a report keeps only those that failed. All logs stay on disk.
+/// A report keeps about so many processes, those of failed launches first. All logs stay on disk.
 const MAX_REPORTED_PROCESSES: usize = 1000;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -91,9 +94,11 @@ impl Measured {
         let processes = self.details.processes.iter().cloned();
         if self.verdict.outcome.is_bad() {
             result.processes.splice(..0, processes);
+            result.processes.truncate(MAX_REPORTED_PROCESSES.max(self.details.processes.len()));
         } else if result.processes.len() < MAX_REPORTED_PROCESSES {
             result.processes.extend(processes);
         }
+        result.findings.extend(self.details.findings.iter().filter(|it| it.code == Code::Unkillable).cloned());
         for warning in &self.details.warnings {
             if !result.warnings.contains(warning) {
                 result.warnings.push(warning.clone());
@@ -163,10 +168,19 @@ impl Meter {
     /// The file goes into no log, because nccl-tests writes its whole environment there.
     fn parse_file(&self, processes: &ProcessSet, path: &str) -> Result<Parsed, Abort> {
         let host = &processes.context.fleet[processes[0].launch.placement.host];
-        let answer = host.ask(&host.program(["cat", "--", path]))?;
+        let answer = query::run_up_to(
+            &host.link()?,
+            host.program(["cat", "--", path]),
+            QUERY_TIMEOUT,
+            MAX_PARSED_BYTES as usize,
+        )?;
         if answer.exit != Exit::SUCCESS {
             let said = String::from_utf8_lossy(&answer.stderr);
             return Ok(Err(Flaw::Reported(format!("`output_file`: {}", said.trim()))));
+        }
+        if answer.is_cut {
+            let reason = format!("`output_file` is over the limit of {} MiB", MAX_PARSED_BYTES >> 20);
+            return Err(Abort::error(Cause::BadMeasurement, reason));
         }
         let output = Output { text: answer.text(), source: source(processes, &processes[0], &hosts_of(processes)) };
         Ok(self.parser.parse(&[output], count_ranks(processes)))
@@ -226,5 +240,5 @@ fn read_log(log: &Path) -> Result<String, Abort> {
         let reason = format!("{} is over the limit of {} MiB", log.display(), MAX_PARSED_BYTES >> 20);
         return Err(Abort::error(Cause::BadMeasurement, reason));
     }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned()))
 }

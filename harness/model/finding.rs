@@ -73,6 +73,8 @@ pub enum Code {
     Failed,
     /// It is slower than its peers.
     Slow,
+    /// A process there has survived SIGKILL.
+    Unkillable,
     /// A code of a later release.
     #[serde(other)]
     Other,

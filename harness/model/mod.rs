@@ -9,6 +9,7 @@ pub mod launcher;
 pub mod metric;
 pub mod rank_lines;
 pub mod ranks;
+pub mod regexes;
 pub mod verdict;
 
 use schemars::JsonSchema;
@@ -86,7 +87,7 @@ pub fn stable_hash(bytes: impl AsRef<[u8]>) -> u64 {
         .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 
 /// A variable's value as reports may show it.
 pub fn masked<'a>(name: &str, value: &'a str) -> &'a str {

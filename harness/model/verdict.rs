@@ -124,7 +124,7 @@ pub enum Cause {
     Interrupted,
     /// The run reached its limit of failures.
     MaxFailures,
-    /// A merge found no result for it.
+    /// Its runner was killed, or a merge found no result for it.
     NoResult,
     /// fabrun itself has a fault.
     Internal,

@@ -12,6 +12,10 @@ use crate::suite::words::Words;
 use crate::yaml::{At, Document, Either, List, Scalar};
 
 pub const MAX_HOSTS: usize = 16_384;
+const MAX_NAMINGS: usize = 64 * MAX_HOSTS;
+const MAX_NAME_BYTES: usize = 1024;
+/// Each host has its own copy of its entry's keys.
+const MAX_FLEET_BYTES: usize = 128 << 20;
 
 /// A mistake in a host's name, a list of hosts, or an entry of a hosts file.
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +28,14 @@ pub enum HostsError {
     NoName,
     #[error("`{key}` gives {values} values for {hosts} hosts")]
     WrongCount { key: &'static str, values: usize, hosts: usize },
-    #[error("`{0}` is over the limit of {MAX_HOSTS} hosts")]
+    #[error("`{0:.200}` is over the limit of {MAX_HOSTS} hosts")]
     TooMany(String),
+    #[error("this takes the file over the limit of {MAX_HOSTS} hosts")]
+    TooManyInAll,
+    #[error("a host's name is over the limit of {MAX_NAME_BYTES} bytes")]
+    LongName,
+    #[error("the hosts' keys add up to over the limit of {} MiB", MAX_FLEET_BYTES >> 20)]
+    TooLarge,
     #[error("`[{0}]` is not a list of ranges of at most {MAX_HOSTS} numbers")]
     BadRanges(String),
     #[error("`{0}` has no closing `]`")]
@@ -120,6 +130,13 @@ impl HostSpec {
         }
     }
 
+    /// About how much memory its keys take.
+    fn bytes(&self) -> usize {
+        let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
+        let others = self.nics.iter().chain(self.resources.keys()).chain(self.command.iter().flatten());
+        variables.chain(others).chain(&self.binpath).map(|text| text.len() + size_of::<String>()).sum()
+    }
+
     pub fn named(name: &str) -> Result<Self, HostsError> {
         let destination = Destination::parse(name)?;
         Ok(Self {
@@ -141,30 +158,53 @@ pub fn read(argument: &str) -> Result<Vec<HostSpec>, InputError> {
     let text = input::read_text(path)?;
     let is_yaml =
         text.lines().map(str::trim_end).any(|line| line.ends_with(':') || line.contains(": ") && !line.contains('#'));
-    let mut hosts = Vec::new();
+    let mut hosts = IndexMap::new();
+    let mut named = 0;
     if is_yaml || text.lines().any(|line| line.starts_with("hosts:")) {
         let document = Document::new(argument, text);
         let file: HostsFile = document.parse()?;
+        let mut bytes = 0;
         for entry in file.hosts.iter() {
-            hosts.extend(from_entry(entry, &file.defaults).map_err(|why| document.error(entry.node, why))?);
+            let added =
+                from_entry(entry, &file.defaults, &mut bytes).and_then(|more| add(&mut hosts, more, &mut named));
+            added.map_err(|why| document.error(entry.node, why))?;
         }
     } else {
         for (number, line) in (1..).zip(text.lines()) {
             // An MPI host file adds `slots=N` after each name.
             let words = line.split('#').next().unwrap_or_default().split_whitespace();
             for word in words.filter(|word| !word.contains('=') && !matches!(*word, "-" | "---")) {
-                hosts.extend(from_list(word).map_err(|why| InputError::at(format!("{argument}:{number}"), why))?);
+                let added = from_list(word).and_then(|more| add(&mut hosts, more, &mut named));
+                added.map_err(|why| InputError::at(format!("{argument}:{number}"), why))?;
             }
         }
     }
-    if hosts.is_empty() { Err(InputError::at(argument, "the file names no host")) } else { Ok(hosts) }
+    if hosts.is_empty() {
+        Err(InputError::at(argument, "the file names no host"))
+    } else {
+        Ok(hosts.into_values().collect())
+    }
+}
+
+/// An MPI host file may name a host once for each rank, so only the first counts.
+fn add(hosts: &mut IndexMap<String, HostSpec>, more: Vec<HostSpec>, named: &mut usize) -> Result<(), HostsError> {
+    *named += more.len();
+    for host in more {
+        hosts.entry(host.name.clone()).or_insert(host);
+    }
+    if hosts.len() > MAX_HOSTS || *named > MAX_NAMINGS { Err(HostsError::TooManyInAll) } else { Ok(()) }
 }
 
 pub fn from_list(list: &str) -> Result<Vec<HostSpec>, HostsError> {
     expand_list(list)?.iter().map(|name| HostSpec::named(name)).collect()
 }
 
-fn from_entry(entry: &Either<String, HostEntry>, defaults: &HostEntry) -> Result<Vec<HostSpec>, HostsError> {
+/// `bytes` counts what the hosts so far take.
+fn from_entry(
+    entry: &Either<String, HostEntry>,
+    defaults: &HostEntry,
+    bytes: &mut usize,
+) -> Result<Vec<HostSpec>, HostsError> {
     let entry = match entry {
         Either::Short(name) => &HostEntry { name: Some(name.clone()), ..HostEntry::default() },
         Either::Long(entry) => entry,
@@ -195,6 +235,10 @@ fn from_entry(entry: &Either<String, HostEntry>, defaults: &HostEntry) -> Result
             .collect();
         host.command =
             entry.command.as_ref().or(defaults.command.as_ref()).map(|words| prefix(words, host)).transpose()?;
+        *bytes += host.bytes();
+        if *bytes > MAX_FLEET_BYTES {
+            return Err(HostsError::TooLarge);
+        }
     }
     Ok(hosts)
 }
@@ -209,6 +253,12 @@ pub fn expand_list(list: &str) -> Result<Vec<String>, HostsError> {
     let too_many = || HostsError::TooMany(list.to_owned());
     let (mut done, mut names, mut rest) = (Vec::new(), vec![String::new()], list);
     while let Some(c) = rest.chars().next() {
+        if names[0].len() > MAX_NAME_BYTES {
+            return Err(HostsError::LongName);
+        }
+        if done.len() > MAX_HOSTS {
+            return Err(too_many());
+        }
         // Brackets that hold a colon are an IPv6 address.
         let ranges =
             rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).filter(|(inside, _)| !inside.contains(':'));
@@ -224,6 +274,7 @@ pub fn expand_list(list: &str) -> Result<Vec<String>, HostsError> {
         rest = &rest[c.len_utf8()..];
         match c {
             '[' if !rest.contains(']') => return Err(HostsError::Unclosed(list.to_owned())),
+            ',' | ' ' if names == [""] => {}
             ',' | ' ' => done.append(&mut std::mem::replace(&mut names, vec![String::new()])),
             _ => names.iter_mut().for_each(|name| name.push(c)),
         }

@@ -1,12 +1,12 @@
 //! Report files. They are opened before anything runs, so that a bad path costs no test time and a
 //! killed run leaves no stale green report.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::fs::{File, TryLockError};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{html, junit, markdown};
-use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
 use crate::input::InputError;
 
@@ -18,6 +18,18 @@ pub enum Format {
     Markdown,
 }
 
+impl Format {
+    /// What fabrun's reports have near their start.
+    fn signature(self) -> &'static str {
+        match self {
+            Self::Json => "{\n  \"version\": ",
+            Self::Junit { .. } => "<testsuites name=\"fabrun\"",
+            Self::Html => "<title>fabrun report</title>",
+            Self::Markdown => "## fabrun: ",
+        }
+    }
+}
+
 pub struct ReportFiles(Vec<(Format, PathBuf, File)>);
 
 /// Opens a file and its directories, keeping what it holds. `-` is standard output.
@@ -25,27 +37,69 @@ pub fn open(path: &Path) -> Result<File, InputError> {
     let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
     let parents = path.parent().map_or(Ok(()), std::fs::create_dir_all);
     let file = parents.and_then(|()| File::options().append(true).create(true).open(path));
-    file.map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))
+    file.map_err(|error| cannot_write(path, &error))
 }
 
 /// Replaces a file's contents.
 pub fn write_text(path: &Path, text: &str) -> Result<(), InputError> {
     let mut file = open(path)?;
-    empty(path, &file);
-    file.write_all(text.as_bytes()).map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))
+    empty(path, &file).and_then(|()| file.write_all(text.as_bytes())).map_err(|error| cannot_write(path, &error))
 }
 
 /// Standard output may be a file that a shell appends to.
-fn empty(path: &Path, file: &File) {
-    if path != Path::new("-") && !path.starts_with("/dev") {
-        // This fails for a pipe, which holds nothing to remove.
-        let _ = file.set_len(0);
+fn is_own_file(path: &Path, file: &File) -> bool {
+    let is_device = path == Path::new("-") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"));
+    !is_device && file.metadata().is_ok_and(|found| found.is_file())
+}
+
+fn empty(path: &Path, file: &File) -> io::Result<()> {
+    if is_own_file(path, file) { file.set_len(0) } else { Ok(()) }
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> InputError {
+    InputError::at(path.display(), format!("cannot write it: {error}"))
+}
+
+/// A file system without locks cannot tell.
+fn is_in_use(file: &File) -> bool {
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
+
+/// Whether the path still leads to this file.
+pub fn is_at(path: &Path, file: &File) -> bool {
+    match (file.metadata(), path.metadata()) {
+        (Ok(own), Ok(found)) => (own.dev(), own.ino()) == (found.dev(), found.ino()),
+        _ => false,
     }
+}
+
+/// Hides a report of an earlier run, so that it cannot pass for this one's. Returns its new path.
+pub fn retire(format: Format, path: &Path) -> io::Result<Option<PathBuf>> {
+    // Opening a pipe would wait for its writer.
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let file = File::open(path)?;
+    let mut head = Vec::new();
+    (&file).take(1024).read_to_end(&mut head)?;
+    if !is_own_file(path, &file) || !String::from_utf8_lossy(&head).contains(format.signature()) || is_in_use(&file) {
+        return Ok(None);
+    }
+    let hidden = path.with_file_name(format!(".{}.old", path.file_name().unwrap_or_default().display()));
+    std::fs::rename(path, &hidden)?;
+    Ok(Some(hidden))
 }
 
 impl ReportFiles {
     /// No earlier report is emptied unless all of them can be written.
     pub fn create(wanted: Vec<(Format, PathBuf)>) -> Result<Self, InputError> {
+        let files = Self::reserve(wanted)?;
+        files.empty()?;
+        Ok(files)
+    }
+
+    /// Keeps other runs from these files, and leaves what they hold.
+    pub fn reserve(wanted: Vec<(Format, PathBuf)>) -> Result<Self, InputError> {
         let mut files: Vec<(Format, PathBuf, File)> = Vec::new();
         for (format, path) in wanted {
             let file = open(&path)?;
@@ -54,24 +108,44 @@ impl ReportFiles {
             }) {
                 Some((other, ..)) if *other == format => {}
                 Some(_) => return Err(InputError::at(path.display(), "two reports cannot share one file")),
+                None if is_own_file(&path, &file) && is_in_use(&file) => {
+                    return Err(InputError::at(path.display(), "another run is writing it; give each run its own"));
+                }
                 None => files.push((format, path, file)),
             }
         }
-        files.iter().for_each(|(_, path, file)| empty(path, file));
         Ok(Self(files))
     }
 
+    pub fn empty(&self) -> Result<(), InputError> {
+        for (_, path, file) in &self.0 {
+            empty(path, file).map_err(|error| cannot_write(path, &error))?;
+        }
+        Ok(())
+    }
+
     /// Writes every report that it can, and describes the failures.
-    pub fn write(self, report: &RunReport) -> Vec<String> {
-        let failed = |(format, path, file): (Format, PathBuf, File)| {
-            let error = write_one(format, BufWriter::new(file), report).err()?;
-            Some(format!("cannot write {}: {error}", path.display()))
-        };
-        self.0.into_iter().filter_map(failed).collect()
+    pub fn write(&self, report: &RunReport) -> Vec<String> {
+        let mut failures = Vec::new();
+        for (format, path, file) in &self.0 {
+            if let Err(error) = write_at(*format, path, file, report) {
+                failures.push(format!("cannot write {}: {error}", path.display()));
+            }
+        }
+        failures
     }
 }
 
-fn write_one(format: Format, mut file: BufWriter<File>, report: &RunReport) -> io::Result<()> {
+/// The file, or its directory, may have been removed since it was opened.
+fn write_at(format: Format, path: &Path, file: &File, report: &RunReport) -> io::Result<()> {
+    if !is_own_file(path, file) || is_at(path, file) {
+        return write_one(format, BufWriter::new(file), report);
+    }
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    write_one(format, BufWriter::new(&File::create_new(path)?), report)
+}
+
+fn write_one(format: Format, mut file: BufWriter<&File>, report: &RunReport) -> io::Result<()> {
     match format {
         Format::Json => {
             serde_json::to_writer_pretty(&mut file, report)?;
@@ -82,37 +156,4 @@ fn write_one(format: Format, mut file: BufWriter<File>, report: &RunReport) -> i
         Format::Junit { with_output } => file.write_all(junit::render(report, with_output)?.as_bytes())?,
     }
     file.flush()
-}
-
-/// Results as they finish, one JSON object a line after a line for the run, so that a killed
-/// runner loses none. It is removed once the reports are written.
-pub struct Journal {
-    path: PathBuf,
-    file: io::Result<File>,
-}
-
-impl Journal {
-    pub fn create(path: PathBuf, run: &RunReport) -> Result<Self, InputError> {
-        let file = open(&path)?;
-        let mut journal = Self { path, file: file.set_len(0).map(|()| file) };
-        journal.append(run);
-        Ok(journal)
-    }
-
-    pub fn add(&mut self, case: &CaseResult) {
-        self.append(case);
-    }
-
-    fn append(&mut self, value: &impl serde::Serialize) {
-        let line = serde_json::to_string(value).map_err(io::Error::other);
-        if let Ok(file) = &mut self.file
-            && let Err(error) = line.and_then(|line| file.write_all(format!("{line}\n").as_bytes()))
-        {
-            self.file = Err(error);
-        }
-    }
-
-    pub fn remove(self) {
-        let _ = std::fs::remove_file(self.path);
-    }
 }

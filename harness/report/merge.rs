@@ -6,7 +6,7 @@ use super::hosts;
 use crate::format::case::CaseResult;
 use crate::format::run::RunHeader;
 use crate::format::run::{FORMAT_VERSION, PlanRecord, RunReport};
-use crate::model::verdict::{Cause, Outcome};
+use crate::model::verdict::Outcome;
 
 /// `parts` are reports with their names. `wanted` are the ids of a plan that was given apart.
 pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> RunReport {
@@ -18,7 +18,11 @@ pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> Ru
     let fingerprint = parts.iter().find_map(|(_, part)| Some(part.plan.as_ref()?.fingerprint.clone()));
     let provider = parts.iter().find_map(|(_, part)| part.run.as_ref()?.provider.clone());
     merged.run = Some(RunHeader::of_this_process(provider));
-    for (_, mut part) in parts {
+    for (name, mut part) in parts {
+        // Only a plan can say that a shard was meant to be empty.
+        if part.cases.is_empty() && part.plan.is_none() {
+            merged.errors.push(format!("{name} holds no case"));
+        }
         hosts::merge(&mut merged.hosts, part.hosts);
         merged.started = merged.started.into_iter().chain(part.started).min();
         // The shards ran side by side.
@@ -38,19 +42,16 @@ pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> Ru
         "not in the plan",
         merged.cases.iter().map(|case| &case.id).filter(|id| is_provable && !known.contains(id)),
     );
-    let absent = |id: &String| CaseResult {
-        id: id.clone(),
-        outcome: Some(Outcome::NotRun),
-        cause: Some(Cause::NoResult),
-        reason: "no result".to_owned(),
-        ..CaseResult::default()
-    };
+    let absent = |id: &String| CaseResult::without_result(id);
     merged.cases.extend(planned.iter().filter(|id| seen.insert(id.to_string())).map(absent));
     let missing = list(
         "missing or not run",
         merged.cases.iter().filter(|case| case.outcome() == Outcome::NotRun).map(|case| &case.id),
     );
     merged.errors.extend([repeated, foreign, missing].into_iter().flatten());
+    if merged.cases.is_empty() && merged.errors.is_empty() {
+        merged.errors.push("no case has a result".to_owned());
+    }
     merged.cases.sort_by(|a, b| a.id.cmp(&b.id));
     let whole = |fingerprint| PlanRecord { fingerprint, shard_index: 0, shard_count: 1, ids: planned };
     merged.plan = is_provable.then(|| whole(fingerprint.unwrap_or_default()));

@@ -4,6 +4,7 @@ pub mod failure;
 pub mod files;
 pub mod hosts;
 mod html;
+pub mod journal;
 mod junit;
 mod markdown;
 pub mod merge;

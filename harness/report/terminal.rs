@@ -157,7 +157,7 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
         notes.push(format!("{} host: {}: {}", host.verdict.name(), host.name, host.reasons.join("; ")));
     }
     notes.extend(report.retries.as_ref().map(ToString::to_string));
-    if report.cases.len() > 1 && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
+    if !report.cases.is_empty() && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
         notes.push("warning: every case was skipped, so nothing was tested".to_owned());
     }
     notes

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::dispatcher::Dispatcher;
@@ -35,7 +35,7 @@ enum State {
 
 pub struct Connector {
     context: Arc<Context>,
-    inbox: SyncSender<Message>,
+    inbox: Sender<Message>,
     /// The kinds of device that the run's cases ask for.
     device_kinds: Vec<Memory>,
     states: Vec<State>,
@@ -45,7 +45,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(context: Arc<Context>, inbox: SyncSender<Message>, device_kinds: Vec<Memory>) -> Self {
+    pub fn new(context: Arc<Context>, inbox: Sender<Message>, device_kinds: Vec<Memory>) -> Self {
         Self { context, inbox, device_kinds, states: Vec::new(), links: HashMap::new(), next_look: Instant::now() }
     }
 
@@ -140,7 +140,7 @@ impl Connector {
     }
 }
 
-fn reach(context: &Context, index: usize, device_kinds: &[Memory], inbox: &SyncSender<Message>) {
+fn reach(context: &Context, index: usize, device_kinds: &[Memory], inbox: &Sender<Message>) {
     let host = &context.fleet[index];
     let link = if host.connection().failure.is_some() { host.try_again() } else { host.connect() };
     let is_up = link.is_ok();

@@ -1,7 +1,9 @@
 //! The one stream that orders all that happens in a run.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
 
 use super::attempts::Progress;
 use crate::event::{Event, Notify};
@@ -9,8 +11,9 @@ use crate::host::error::HostError;
 use crate::host::link::Link;
 use crate::model::Memory;
 
-/// With a bound, a slow terminal slows the tests' live output instead of filling memory.
-const CAPACITY: usize = 1024;
+/// Up to so much live output, a slow terminal slows no test. Beyond it, it does not fill memory.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+const STALL: Duration = Duration::from_millis(100);
 
 pub enum Message {
     Event(Event),
@@ -33,21 +36,70 @@ pub enum Message {
 }
 
 pub struct Inbox {
-    pub sender: SyncSender<Message>,
-    pub receiver: Receiver<Message>,
+    pub sender: Sender<Message>,
+    receiver: Receiver<Message>,
+    backlog: Arc<Backlog>,
+}
+
+/// The live output that has not been shown yet.
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    /// The lines that there was no room for since the last one was shown.
+    dropped: AtomicUsize,
+}
+
+fn weight(event: &Event) -> usize {
+    match event {
+        Event::Output { source, line } => size_of::<Message>() + source.len() + line.len(),
+        _ => 0,
+    }
+}
+
+impl Backlog {
+    /// Waits while the terminal is slow, but not while it stands still.
+    fn admit(&self, bytes: usize) -> bool {
+        let began = Instant::now();
+        while bytes > 0 && self.bytes.load(Ordering::Relaxed) > MAX_BACKLOG_BYTES {
+            if self.dropped.load(Ordering::Relaxed) > 0 || began.elapsed() > STALL {
+                self.dropped.fetch_add(1, Ordering::Relaxed);
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+        true
+    }
 }
 
 impl Inbox {
     pub fn new() -> Self {
-        let (sender, receiver) = mpsc::sync_channel(CAPACITY);
-        Self { sender, receiver }
+        let (sender, receiver) = mpsc::channel();
+        Self { sender, receiver, backlog: Arc::default() }
     }
 
     pub fn notifier(&self) -> Notify {
         let sender = self.sender.clone();
+        let backlog = self.backlog.clone();
         Arc::new(move |event| {
-            // Once the cases are over, nobody listens.
-            let _ = sender.send(Message::Event(event));
+            if backlog.admit(weight(&event)) {
+                // Once the cases are over, nobody listens.
+                let _ = sender.send(Message::Event(event));
+            }
         })
+    }
+
+    pub fn take(&self, patience: Duration) -> Option<Message> {
+        if self.backlog.bytes.load(Ordering::Relaxed) < MAX_BACKLOG_BYTES / 2
+            && let dropped @ 1.. = self.backlog.dropped.swap(0, Ordering::Relaxed)
+        {
+            let note = format!("{dropped} lines of live output were not read in time; the logs have them");
+            return Some(Message::Event(Event::Note(note)));
+        }
+        let message = self.receiver.recv_timeout(patience).ok()?;
+        if let Message::Event(event) = &message {
+            self.backlog.bytes.fetch_sub(weight(event), Ordering::Relaxed);
+        }
+        Some(message)
     }
 }

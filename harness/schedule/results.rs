@@ -49,8 +49,9 @@ impl<'a> Results<'a> {
         if result.is_bad() {
             self.failures += 1;
         }
-        (self.report)(&Event::Finished(Box::new(result.clone())));
-        self.latest[ticket.job] = Some(result);
+        // The copy is kept, since it has no spare room in its lists.
+        self.latest[ticket.job] = Some(result.clone());
+        (self.report)(&Event::Finished(Box::new(result)));
         Next::Done
     }
 

@@ -151,12 +151,12 @@ impl<'env> Scheduler<'env, '_> {
     }
 
     fn take_message(&mut self, patience: Duration) {
-        match self.inbox.receiver.recv_timeout(patience) {
-            Ok(Message::Event(event)) => (self.results.report)(&event),
-            Ok(Message::Done { worker, progress }) => self.take_back(worker, progress),
-            Ok(Message::Connected { host, link }) => self.connector.settle(host, &link, &mut self.dispatcher),
-            Ok(Message::Devices { host, kind, devices }) => self.dispatcher.devices_found(host, kind, devices),
-            Err(_) => {}
+        match self.inbox.take(patience) {
+            Some(Message::Event(event)) => (self.results.report)(&event),
+            Some(Message::Done { worker, progress }) => self.take_back(worker, progress),
+            Some(Message::Connected { host, link }) => self.connector.settle(host, &link, &mut self.dispatcher),
+            Some(Message::Devices { host, kind, devices }) => self.dispatcher.devices_found(host, kind, devices),
+            None => {}
         }
     }
 

@@ -39,6 +39,11 @@ impl Request {
         self.keywords.is_none() && self.marks.is_none() && !self.all && !self.suites_given && self.provider.is_none()
     }
 
+    /// Whether there is no name filter or shard either.
+    pub fn selects_nothing(&self) -> bool {
+        self.is_default() && self.filters.is_empty() && self.shard.count <= 1
+    }
+
     /// The shard of each of the selected ids.
     pub fn assign(&self, ids: &[&str]) -> Vec<usize> {
         shard::assign(ids, self.shard.count, self.durations.as_ref())
@@ -58,8 +63,18 @@ impl Request {
         self.exact && !self.filters.is_empty()
     }
 
+    fn matches(&self, filter: &str, id: &str) -> bool {
+        if self.exact { id == filter } else { id.contains(filter) }
+    }
+
+    /// The name filters that match none of these cases.
+    pub fn idle_filters(&self, cases: &[Case]) -> Vec<String> {
+        let is_idle = |filter: &&String| cases.iter().all(|case| !self.matches(filter, &case.id));
+        self.filters.iter().filter(is_idle).cloned().collect()
+    }
+
     pub fn passes_filters(&self, id: &str) -> bool {
-        let matches = |filter: &String| if self.exact { id == filter } else { id.contains(filter) };
+        let matches = |filter: &String| self.matches(filter, id);
         (self.filters.is_empty() || self.filters.iter().any(matches))
             && !self.skip.iter().any(matches)
             && self.only.as_ref().is_none_or(|only| only.contains(id))

@@ -78,13 +78,17 @@ fn cell(value: impl Into<Option<f64>>) -> String {
 }
 
 /// Each row is a variant, which gets a column for each of its names, and then the other cells.
-fn write_sheet(path: &Path, columns: &[&str], rows: Vec<(Variant, Vec<String>)>) -> io::Result<()> {
-    let names: IndexSet<&String> = rows.iter().flat_map(|(variant, _)| variant.keys()).collect();
+/// `rows` is called twice, since there may be too many to keep.
+fn write_sheet<I>(path: &Path, columns: &[&str], rows: impl Fn() -> I) -> io::Result<()>
+where
+    I: Iterator<Item = (Variant, Vec<String>)>,
+{
+    let names: IndexSet<String> = rows().flat_map(|(variant, _)| variant.into_keys()).collect();
     let mut sheet = csv::Writer::from_path(path)?;
     sheet.write_record(names.iter().map(|name| inert_cell(name)).chain(columns.iter().map(|&name| name.to_owned())))?;
-    for (variant, cells) in &rows {
-        let values = names.iter().map(|&name| inert_cell(variant.get(name).map_or("", String::as_str)));
-        sheet.write_record(values.chain(cells.iter().cloned()))?;
+    for (variant, cells) in rows() {
+        let values = names.iter().map(|name| inert_cell(variant.get(name).map_or("", String::as_str)));
+        sheet.write_record(values.chain(cells))?;
     }
     sheet.flush()
 }
@@ -112,21 +116,16 @@ fn summary_row(group: &Group, original: Option<&Group>) -> (Variant, Vec<String>
 }
 
 /// A row for each time, with the bandwidth that follows it.
-fn raw_rows(launch: &Launched, number: usize) -> Vec<(Variant, Vec<String>)> {
-    let mut rows = Vec::new();
-    for samples in launch.table().samples.chunk_by(|_, next| !next.is_of(&Metric::TIME)) {
+fn raw_rows(launch: &Launched, number: usize) -> impl Iterator<Item = (Variant, Vec<String>)> {
+    launch.table().samples.chunk_by(|_, next| !next.is_of(&Metric::TIME)).map(move |samples| {
         let Labels { size_bytes, mut named } = Labels::clone(&samples[0].labels);
         let placement = named.shift_remove(Labels::PLACEMENT).unwrap_or_default();
         named.extend(launch.variant.clone());
         let value = |metric| cell(samples.iter().find(|sample| sample.is_of(metric)).map(|sample| sample.value));
         let size = size_bytes.unwrap_or(0).to_string();
         let phase = launch.phase.name().to_owned();
-        rows.push((
-            named,
-            vec![size, placement, phase, number.to_string(), value(&Metric::TIME), value(&Metric::BANDWIDTH)],
-        ));
-    }
-    rows
+        (named, vec![size, placement, phase, number.to_string(), value(&Metric::TIME), value(&Metric::BANDWIDTH)])
+    })
 }
 
 pub fn write(
@@ -138,11 +137,11 @@ pub fn write(
     groups: &[Group],
 ) -> io::Result<()> {
     std::fs::create_dir_all(directory)?;
-    let raw = (1..).zip(launches).flat_map(|(number, launch)| raw_rows(launch, number)).collect();
+    let raw = || (1..).zip(launches).flat_map(|(number, launch)| raw_rows(launch, number));
     write_sheet(&directory.join("raw.csv"), &RAW_COLUMNS, raw)?;
 
-    let repeats = groups.iter().filter_map(|group| Some(summary_row(group.repeat.as_ref()?, Some(group))));
-    let summary = groups.iter().map(|group| summary_row(group, None)).chain(repeats).collect();
+    let repeats = || groups.iter().filter_map(|group| Some(summary_row(group.repeat.as_ref()?, Some(group))));
+    let summary = || groups.iter().map(|group| summary_row(group, None)).chain(repeats());
     write_sheet(&directory.join("summary.csv"), &SUMMARY_COLUMNS, summary)?;
 
     let launch = |launch: &Launched| {

@@ -14,6 +14,14 @@ pub fn read(directory: &Path) -> BTreeSet<String> {
     std::fs::read_to_string(directory.join(NAME)).unwrap_or_default().lines().map(str::to_owned).collect()
 }
 
+/// Enters a failure as soon as it is known, in case the runner is killed.
+pub fn add(directory: &Path, id: &str) -> io::Result<()> {
+    std::fs::create_dir_all(directory)?;
+    let mut file = File::options().append(true).create(true).open(directory.join(NAME))?;
+    file.lock()?;
+    file.write_all(format!("{id}\n").as_bytes())
+}
+
 /// Cases that did not run keep their entries, so that shards and filtered runs add up.
 pub fn update(directory: &Path, cases: &[CaseResult]) -> io::Result<()> {
     if !directory.join(NAME).exists() && !cases.iter().any(CaseResult::is_bad) {

@@ -7,15 +7,21 @@ pub mod sheet;
 
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, access, getuid};
+
 use crate::format::case::CaseResult;
 use crate::format::measurements::Group;
 use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::input::InputError;
 use crate::model::verdict::Outcome;
 
-/// Where runs in this directory keep their results.
-pub fn results_base() -> &'static Path {
-    Path::new(if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" })
+/// Where runs in this directory keep their results. A user who finds that taken by another has one apart.
+pub fn results_base() -> PathBuf {
+    let usual = Path::new(if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" });
+    match usual.ancestors().find(|directory| directory.is_dir()) {
+        Some(existing) if access(existing, AccessFlags::W_OK).is_err() => format!("fabrun-results-{}", getuid()).into(),
+        _ => usual.to_owned(),
+    }
 }
 
 /// An earlier run's benchmark figures.
@@ -51,6 +57,9 @@ impl Earlier {
 /// A baseline is a JSON report that holds figures alone. Those of other cases stay in it, and only a
 /// pass replaces a case's own, so that a regression cannot become the norm.
 pub fn save_baseline(path: &Path, cases: &[CaseResult]) -> Result<(), InputError> {
+    // Other runs may be saving theirs. The file is replaced, so the lock is on its directory.
+    let directory = directory_of(path).and_then(std::fs::File::open);
+    let _locked = directory.and_then(|directory| directory.lock().map(|()| directory));
     let mut baseline = existing_baseline(path)?;
     for case in cases {
         let commands = |case: &CaseResult| case.benchmark.as_ref().map(|benchmark| benchmark.commands.clone());

@@ -1,13 +1,16 @@
 //! Reads JSON reports back.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::format::case::CaseResult;
 use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::input::{InputError, read_text_up_to};
 
 const MAX_REPORT_BYTES: u64 = 2 << 30;
+const UNFINISHED: &str = "did not finish";
 pub const REPORT: &str = "results.json";
 pub const JOURNAL_ENDING: &str = "partial.jsonl";
 
@@ -33,7 +36,9 @@ pub fn read(path: &Path) -> Result<RunReport, InputError> {
     let mut reports = find(path)?.into_iter().map(|file| read_file(&file));
     let mut all = reports.next().transpose()?.unwrap_or_default();
     for report in reports {
-        all.cases.append(&mut report?.cases);
+        let mut report = report?;
+        all.cases.append(&mut report.cases);
+        all.errors.append(&mut report.errors);
     }
     Ok(all)
 }
@@ -59,8 +64,20 @@ pub fn read_file(path: &Path) -> Result<RunReport, InputError> {
         return Err(InputError::at(path.display(), format!("its format, {version}, needs a newer fabrun")));
     }
     let mut report: RunReport = serde_json::from_str(head).map_err(unreadable)?;
-    // The last line may have been cut.
-    report.cases.extend(rest.lines().filter_map(|line| serde_json::from_str(line).ok()));
-    report.errors.extend(is_journal.then(|| format!("the run of {} did not finish", path.display())));
+    if is_journal {
+        // The last line may have been cut.
+        report.cases.extend(rest.lines().filter_map(|line| serde_json::from_str(line).ok()));
+        report.errors.push(format!("the run of {} {UNFINISHED}", path.display()));
+        let planned = report.plan.iter().flat_map(|plan| &plan.ids);
+        let known: HashSet<&String> = report.cases.iter().map(|case| &case.id).collect();
+        let missing: Vec<_> =
+            planned.filter(|id| !known.contains(id)).map(|id| CaseResult::without_result(id)).collect();
+        report.cases.extend(missing);
+    }
     Ok(report)
+}
+
+/// Whether this is the error of a run whose runner was killed.
+pub fn says_killed(error: &str) -> bool {
+    error.starts_with("the run of ") && error.ends_with(UNFINISHED)
 }

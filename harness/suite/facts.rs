@@ -30,7 +30,7 @@ pub enum When {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FactPath<'a> {
     pub when: When,
-    /// `client` is the last process's host; `server` and `host` are the first's.
+    /// `server` is the first process's host, `client` the last's, and `host` each in turn.
     pub side: &'a str,
     pub name: &'a str,
 }

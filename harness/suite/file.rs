@@ -105,7 +105,7 @@ impl SuiteFile {
             .into_iter()
             .find_map(|layer| Some((layer.convention.as_ref()?, layer.node_of("convention"))));
         let written = in_layer.or(self.convention.as_ref().map(|name| (&name.value, name.node)));
-        let has_command = [own, &self.defaults].iter().any(|it| it.command.is_some() || it.server.is_some());
+        let has_command = [own, &self.defaults].iter().any(|it| it.own_command().is_some() || it.server.is_some());
         let implied = match own.kind.or(self.defaults.kind) {
             Some(kind) if !has_command => kinds(kind).convention,
             _ => "plain",

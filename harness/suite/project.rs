@@ -12,7 +12,7 @@ use super::keys::Kinds;
 use super::setup::Definitions;
 use super::spec::Kind;
 use super::test::Test;
-use super::validate;
+use super::{lint, validate};
 use crate::input::{EMBEDDED, InputError};
 use crate::yaml::Document;
 
@@ -55,6 +55,13 @@ impl Project {
     pub fn load(sources: &Sources, only_id: Option<&str>) -> Result<Self, InputError> {
         let quickly = only_id.and_then(|id| Self::load_suites(sources, |prefix| id.starts_with(prefix)).ok());
         quickly.map_or_else(|| Self::load_suites(sources, |_| true), Ok)
+    }
+
+    /// See `lint::without_effect`. Only the files that have a wanted test are looked at.
+    pub fn without_effect(&self, is_whole: bool, is_wanted: impl Fn(&Test) -> bool) -> Vec<String> {
+        let files = self.tests.chunk_by(|a, b| Arc::ptr_eq(&a.document, &b.document));
+        let wanted = files.filter(|tests| tests.iter().any(|test| is_wanted(test)));
+        wanted.flat_map(|tests| lint::without_effect(tests, is_whole)).collect()
     }
 
     fn load_suites(sources: &Sources, is_wanted: impl Fn(&str) -> bool) -> Result<Self, InputError> {

@@ -43,6 +43,12 @@ pub struct Fixture {
     pub values: IndexMap<String, Template>,
 }
 
+impl Fixture {
+    pub fn commands(&self) -> impl Iterator<Item = &Words> {
+        [&self.setup, &self.service, &self.teardown].into_iter().flatten()
+    }
+}
+
 /// How long a fixture lives, widest first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

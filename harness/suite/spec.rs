@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::expressions::{Evaluated, Expressions};
+use super::script::Script;
 use super::template::{Expr, Scope, Template, TemplateError};
 use super::words::Words;
 use crate::model::{Memory, Role};
@@ -21,8 +22,18 @@ pub type Layer = Arc<Keyed<Spec>>;
 pub const TEST_ONLY_KEYS: &[&str] =
     &["name", "kind", "convention", "when", "params", "with", "vars", "rules", "fixtures", "variants", "shape"];
 /// Keys that may differ per role.
-pub const ROLE_KEYS: &[&str] =
-    &["command", "args", "env", "cwd", "memory", "allow_failure", "expect_output", "forbid_output", "requires"];
+pub const ROLE_KEYS: &[&str] = &[
+    "command",
+    "script",
+    "args",
+    "env",
+    "cwd",
+    "memory",
+    "allow_failure",
+    "expect_output",
+    "forbid_output",
+    "requires",
+];
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -57,6 +68,8 @@ pub struct Spec {
 
     /// The program and its arguments, for every role.
     pub command: Option<Words>,
+    /// In place of `command`: a script for `sh -eu`. Each placeholder in it is one value, and never code.
+    pub script: Option<Script>,
     /// Arguments appended to the command.
     pub args: Option<Words>,
     pub env: IndexMap<String, Template>,
@@ -167,6 +180,9 @@ pub struct Ready {
     pub output: Option<Pattern>,
     /// This much time has passed.
     pub after: Option<Seconds>,
+    /// How long a server that has only other sockets gets to open the port that it was given. Default:
+    /// 10 s, or a third of the time limit if that is less.
+    pub port_wait: Option<Seconds>,
 }
 
 impl Ready {
@@ -249,6 +265,7 @@ impl Spec {
             }
         }
         found.add("command", Evaluated::AtLaunch, self.command.iter().flat_map(Words::placeholders));
+        found.add("script", Evaluated::AtLaunch, self.script.iter().flat_map(|script| script.0.placeholders()));
         found.add("args", Evaluated::AtLaunch, self.args.iter().flat_map(Words::placeholders));
         for role in [Role::Server, Role::Client] {
             if let Some(Either::Short(command)) = self.side(role) {
@@ -260,10 +277,22 @@ impl Spec {
         found
     }
 
+    pub fn own_command(&self) -> Option<&Words> {
+        self.command.as_ref().or(self.script.as_ref().map(|script| &script.0))
+    }
+
+    /// The commands of its `requires`.
+    pub fn checks(&self) -> impl Iterator<Item = &Words> {
+        self.requires.iter().filter_map(|requirement| match requirement {
+            Either::Long(requirement) => requirement.check.as_ref(),
+            Either::Short(_) => None,
+        })
+    }
+
     pub fn command_for(&self, role: Role) -> Option<&Words> {
         match self.side(role) {
             Some(Either::Short(command)) => Some(command),
-            _ => self.for_role(role).filter_map(|spec| spec.command.as_ref()).last(),
+            _ => self.for_role(role).filter_map(Self::own_command).last(),
         }
     }
 }

@@ -2,24 +2,19 @@
 //!
 //! Only `{{ … }}` is special, so that `${#name}` and `{%` in a shell command stay as written.
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use minijinja::Expression;
 use minijinja::value::{Object, Value, ValueKind};
-use minijinja::{Environment, Expression, UndefinedBehavior};
 use schemars::json_schema;
 use serde::{Deserialize, Deserializer};
 
+use super::engine::{ENGINE, evaluate};
 use crate::yaml::Scalar;
 use crate::yaml::inline_schema;
 
 /// Deeper expressions could overflow the parser's stack.
 const MAX_EXPRESSION_BYTES: usize = 2000;
-
-static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut engine = Environment::new();
-    engine.set_undefined_behavior(UndefinedBehavior::Strict);
-    engine
-});
 
 /// Why an expression or a text with placeholders cannot be read or filled in.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -162,12 +157,12 @@ impl Expr {
 
     pub fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
         let Compiled { source, code, as_text, .. } = &*self.0;
-        let value = code.eval(scope.to_value()).map_err(|error| TemplateError::invalid(source, &error))?;
+        let value = evaluate(code, scope.to_value()).map_err(|error| TemplateError::invalid(source, &error))?;
         if !value.is_undefined() {
             return Ok(value);
         }
         match as_text.get_or_init(|| ENGINE.compile_expression_owned(format!("'' ~ ({source})")).ok()) {
-            Some(as_text) if as_text.eval(scope.to_value()).is_ok() => Ok(Value::from(())),
+            Some(as_text) if evaluate(as_text, scope.to_value()).is_ok() => Ok(Value::from(())),
             _ => Err(TemplateError::Undefined(source.clone())),
         }
     }
@@ -180,7 +175,7 @@ impl Expr {
 inline_schema!(Expr, |_| json_schema!({"type": ["string", "boolean", "number"]}));
 
 #[derive(Debug, Clone)]
-enum Part {
+pub enum Part {
     Text(String),
     Placeholder(Expr),
 }
@@ -190,6 +185,18 @@ enum Part {
 pub struct Template(Vec<Part>);
 
 impl Template {
+    pub fn literal(text: &str) -> Self {
+        Self(vec![Part::Text(text.to_owned())])
+    }
+
+    pub fn of(expr: Expr) -> Self {
+        Self(vec![Part::Placeholder(expr)])
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.0
+    }
+
     pub fn parse(mut text: &str) -> Result<Self, TemplateError> {
         let mut template = Self::default();
         while let Some(start) = text.find("{{") {

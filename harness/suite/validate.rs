@@ -67,8 +67,7 @@ fn fixture_placeholders(test: &Test, params: &[&str], vars: &[&str]) -> Result<(
         if fixture.scope == Lifetime::Case {
             known.extend(params.iter().copied().chain(test.vars.keys().map(String::as_str)));
         }
-        let in_commands =
-            [&fixture.setup, &fixture.service, &fixture.teardown].into_iter().flatten().flat_map(Words::placeholders);
+        let in_commands = fixture.commands().flat_map(Words::placeholders);
         let in_values = fixture.env.values().chain(fixture.values.values()).flat_map(Template::placeholders);
         let mut names = in_commands.chain(in_values).flat_map(Expr::names).filter_map(|path| path.split('.').next());
         if let Some(name) = names.find(|name| !known.contains(name)) {
@@ -115,7 +114,7 @@ pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str], kinds: Kinds) -> Re
 }
 
 /// A key that would be ignored is a mistake.
-fn applies(key: &str, test: &Test) -> bool {
+pub fn applies(key: &str, test: &Test) -> bool {
     match key {
         "server" | "client" => matches!(test.shape, Shape::ClientServer | Shape::Multinode),
         "ready" => test.shape != Shape::Unit,
@@ -186,6 +185,9 @@ impl Checker<'_> {
             let message =
                 format!("{} (declare new marks under `marks` in fixtures/)", unknown("mark", mark, self.marks));
             return Err(self.document.error(mark.node, message));
+        }
+        if layer.command.is_some() && layer.script.is_some() {
+            return error("script", "give `command` or `script`, not both".to_owned());
         }
         if let Some(name) = layer.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return error("env", format!("`{name}` is not a variable's name"));

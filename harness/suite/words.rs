@@ -13,9 +13,28 @@ pub struct Word {
     pub template: Template,
     /// A quoted word stays even when it fills to nothing.
     quoted: bool,
+    /// What a shell would see of it, with `_` for each character that is quoted and each placeholder.
+    bare: String,
+    /// It is the first thing on a line after the first.
+    begins_a_line: bool,
 }
 
 impl Word {
+    /// Exactly one argument.
+    pub fn whole(template: Template) -> Self {
+        Self { template, quoted: true, ..Self::default() }
+    }
+
+    /// What a shell would take for an operator here. Within a word, as in `tcp;ofi_rxm`, few count.
+    fn operator(&self) -> Option<&'static str> {
+        let bare = self.bare.as_str();
+        let after_number = bare.trim_start_matches(|c: char| c.is_ascii_digit() || c == '&');
+        let anywhere = ["&&", "||"].into_iter().find(|operator| bare.contains(operator));
+        let at_the_start = [">>", ">", "<", "|"].into_iter().find(|operator| after_number.starts_with(operator));
+        let at_the_end = [";", "&", "|"].into_iter().find(|operator| bare.ends_with(operator));
+        anywhere.or(at_the_start).or(at_the_end)
+    }
+
     pub fn fill(&self, scope: &Scope) -> Result<Option<String>, TemplateError> {
         self.template.fill(scope).map(|text| (self.quoted || !text.is_empty()).then_some(text))
     }
@@ -25,19 +44,56 @@ impl Word {
 #[derive(Debug, Clone, Default)]
 pub struct Words(pub Vec<Word>);
 
+/// A command that was written for a shell.
+#[derive(Debug, thiserror::Error)]
+#[error("no shell runs a command, so {0}; use `script:` or [sh, -c, …], or quote it if it is an argument")]
+pub struct ShellSyntax(String);
+
+impl ShellSyntax {
+    pub fn second_command(program: &str) -> Self {
+        Self(format!("the line that begins with `{program}` would only add arguments"))
+    }
+}
+
 impl Words {
+    /// Its first unquoted operator, which cannot have been meant as an argument.
+    pub fn shell_operator(&self) -> Option<ShellSyntax> {
+        let operator = self.0.iter().find_map(Word::operator)?;
+        Some(ShellSyntax(format!("`{operator}` would only be an argument")))
+    }
+
+    /// What looks like shell syntax, but may be meant as it is.
+    pub fn doubtful_syntax(&self) -> Option<ShellSyntax> {
+        let is_expansion = |word: &&Word| word.bare.contains('`') || word.bare.trim_end_matches('$').contains('$');
+        if let Some(word) = self.0.iter().find(is_expansion) {
+            return Some(ShellSyntax(format!("`{}` is not expanded", word.bare)));
+        }
+        self.0.iter().any(|word| word.begins_a_line).then(|| ShellSyntax("its lines make one command".to_owned()))
+    }
+
+    /// The words that begin its later lines and could be the names of programs.
+    pub fn line_starts(&self) -> impl Iterator<Item = &Word> {
+        self.0.iter().filter(|word| word.begins_a_line && !word.quoted && !word.bare.starts_with('-'))
+    }
+
     pub fn split(mut text: &str) -> Result<Self, TemplateError> {
         let (mut words, mut word, mut quote) = (Vec::new(), None::<Word>, None);
+        let mut is_new_line = false;
         while let Some(c) = text.chars().next() {
             if text.starts_with("{{") {
-                text = word.get_or_insert_default().template.push_placeholder(text)?;
+                let word: &mut Word = word.get_or_insert_default();
+                text = word.template.push_placeholder(text)?;
+                word.bare.push('_');
+                is_new_line = false;
                 continue;
             }
             text = &text[c.len_utf8()..];
             let mut literal = Some(c);
+            let is_bare = quote.is_none() && c != '\\';
             match (quote, c, text.chars().next()) {
                 (None, ' ' | '\t' | '\n', _) => {
                     words.extend(word.take());
+                    is_new_line = c == '\n' && !words.is_empty();
                     continue;
                 }
                 (None, '\'' | '"', _) => {
@@ -52,7 +108,10 @@ impl Words {
                 _ => {}
             }
             if let Some(literal) = literal {
-                word.get_or_insert_default().template.push_text(literal.encode_utf8(&mut [0; 4]));
+                let word = word.get_or_insert_default();
+                word.template.push_text(literal.encode_utf8(&mut [0; 4]));
+                word.bare.push(if is_bare { literal } else { '_' });
+                word.begins_a_line |= std::mem::take(&mut is_new_line);
             }
         }
         words.extend(word);
@@ -90,8 +149,7 @@ impl<'de> Deserialize<'de> for Words {
                 let mut words = Vec::new();
                 while let Some(text) = access.next_element::<String>()? {
                     let template = Template::parse(&text).map_err(serde::de::Error::custom)?;
-                    // Each item of a list is exactly one argument.
-                    words.push(Word { template, quoted: true });
+                    words.push(Word::whole(template));
                 }
                 Ok(Words(words))
             }

@@ -11,6 +11,7 @@ use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error as _, MapAccess
 
 /// What a document may grow to once its aliases are expanded.
 const MAX_EXPANDED_BYTES: usize = 128 << 20;
+const MAX_VALUES: usize = 1_500_000;
 
 /// The position of a node among all of its document's nodes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -97,6 +98,12 @@ pub fn read(text: &str) -> Result<Node, Error> {
     if has_deep_brackets(text) {
         return Err(Error::Syntax { line: None, message: too_deep() });
     }
+    // The parser holds all of a file's values at once, at over 100 bytes each, before they can be counted.
+    let separators = text.matches([',', '[', '{', '\n']).count();
+    if separators > MAX_VALUES {
+        let message = format!("the file is over the limit of {MAX_VALUES} lines, commas and brackets");
+        return Err(Error::Syntax { line: None, message });
+    }
     let mut walk = Walk::default();
     let mut root = Shape(&mut walk).deserialize(serde_yaml::Deserializer::from_str(text))?;
     if (walk.has_float || may_have_odd_spelling(text)) && !matches!(root.content, Content::Null) {
@@ -136,7 +143,10 @@ impl Walk {
         self.nodes += 1;
         self.bytes += text_bytes + size_of::<Node>();
         if self.bytes > MAX_EXPANDED_BYTES {
-            return Err(E::custom(format!("aliases expand to over the limit of {} MiB", MAX_EXPANDED_BYTES >> 20)));
+            return Err(E::custom(format!(
+                "the values and their aliases expand to over the limit of {} MiB",
+                MAX_EXPANDED_BYTES >> 20
+            )));
         }
         if self.stop_at == Some(id) { Err(E::custom("found")) } else { Ok(id) }
     }

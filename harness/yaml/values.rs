@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use schemars::json_schema;
@@ -12,6 +12,7 @@ use serde::de::{Deserialize, Deserializer, Error as _, IgnoredAny, SeqAccess, Vi
 use super::de;
 use super::tree::NodeId;
 use crate::input::{BadRegex, BadValue};
+use crate::model::regexes::Regexes;
 
 /// Implements `JsonSchema` with a schema that is written out wherever the type is used.
 macro_rules! inline_schema {
@@ -178,8 +179,9 @@ impl std::str::FromStr for Pattern {
     type Err = BadRegex;
 
     fn from_str(text: &str) -> Result<Self, BadRegex> {
-        let built = regex::bytes::RegexBuilder::new(text).multi_line(true).crlf(true).build();
-        built.map(|regex| Self(Arc::new(regex))).map_err(|error| BadRegex::new(text, &error))
+        static COMPILED: LazyLock<Regexes<regex::bytes::Regex>> = LazyLock::new(Regexes::default);
+        let build = |size| regex::bytes::RegexBuilder::new(text).multi_line(true).crlf(true).size_limit(size).build();
+        COMPILED.get(text, build).map(Self)
     }
 }
 

@@ -9,13 +9,14 @@ mod tests;
 
 use std::sync::{Arc, LazyLock};
 
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 use crate::input::{BadRegex, UnknownName, unknown};
 use crate::model::metric::{Sample, Source};
 use crate::model::parse_bytes;
+use crate::model::regexes::Regexes;
 pub use row::Flaw;
-use row::{Row, fixed};
+use row::{Row, Rows, fixed};
 
 #[derive(Debug, Clone)]
 pub enum Parser {
@@ -43,7 +44,8 @@ pub enum BadParser {
 
 /// A regex with a group for a time.
 pub fn timing_pattern(text: &str) -> Result<Regex, BadParser> {
-    let regex = Regex::new(text).map_err(|error| BadRegex::new(text, &error))?;
+    static COMPILED: LazyLock<Regexes<Regex>> = LazyLock::new(Regexes::default);
+    let regex = Regex::clone(&*COMPILED.get(text, |size| RegexBuilder::new(text).size_limit(size).build())?);
     let has_time = regex.capture_names().flatten().any(|name| TIME_GROUPS.iter().any(|group| group.0 == name));
     if has_time { Ok(regex) } else { Err(BadParser::NoTime(text.to_owned())) }
 }
@@ -101,13 +103,13 @@ impl Parser {
             if is_nccl && ranks > 1 && !found.is_empty() {
                 return Err(Flaw::RanAlone("several printed a table".to_owned()));
             }
-            found.push(row::into_samples(rows, source)?);
+            found.push(rows.into_samples(source)?);
         }
         if found.is_empty() { Err(Flaw::NoRows) } else { Ok(found) }
     }
 }
 
-fn by_pattern(pattern: &Regex, output: &str) -> Result<Vec<Row>, Flaw> {
+fn by_pattern(pattern: &Regex, output: &str) -> Result<Rows, Flaw> {
     let row = |captures: regex::Captures| {
         let size = captures.name("size").map_or(Some(0), |size| parse_bytes(size.as_str()));
         let size_bytes = size.ok_or_else(|| Flaw::Reported(format!("no size in `{:.200}`", &captures[0])))?;
@@ -116,5 +118,9 @@ fn by_pattern(pattern: &Regex, output: &str) -> Result<Vec<Row>, Flaw> {
         let bandwidth_gbs = given.or((size_bytes > 0).then(|| size_bytes as f64 / time_us / 1e3));
         Ok(Row { size_bytes, time_us, bandwidth_gbs, ..Row::default() })
     };
-    output.lines().flat_map(|line| pattern.captures_iter(line)).map(row).collect()
+    let mut rows = Rows::default();
+    for captures in output.lines().flat_map(|line| pattern.captures_iter(line)) {
+        rows.push(row(captures)?)?;
+    }
+    Ok(rows)
 }

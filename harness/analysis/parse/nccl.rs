@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::row::{Flaw, Row, fixed, quoted};
+use super::row::{Flaw, Row, Rows, fixed, quoted};
 
 pub const PLACEMENTS: [&str; 2] = ["out_of_place", "in_place"];
 
@@ -100,7 +100,7 @@ struct Printout {
     /// Each rank's host.
     devices: Vec<String>,
     is_list_cut: bool,
-    rows: Vec<Row>,
+    rows: Rows,
     /// The pieces of a row that is not complete.
     pending: Vec<String>,
 }
@@ -118,7 +118,9 @@ impl Printout {
         }
         self.pending.extend(words.iter().map(|&word| word.to_owned()));
         if let Some(rows) = header.rows(&self.pending) {
-            self.rows.extend(rows?);
+            for row in rows? {
+                self.rows.push(row)?;
+            }
             self.pending.clear();
         }
         Ok(())
@@ -130,7 +132,7 @@ impl Printout {
 }
 
 /// Bus bandwidth is zero for one rank, however large the message.
-pub fn check_together(rows: &[Row], listed: usize, ranks: usize) -> Result<(), Flaw> {
+pub fn check_together(rows: &Rows, listed: usize, ranks: usize) -> Result<(), Flaw> {
     let mut measurable = rows.iter().filter(|row| row.size_bytes as f64 / row.time_us > 100.0).peekable();
     if (1..ranks).contains(&listed) {
         Err(Flaw::RanAlone(format!("it lists {listed} of {ranks} ranks")))
@@ -151,8 +153,8 @@ fn are_separate_copies(first: &[String], second: &[String]) -> bool {
     is_one_host(first) && is_one_host(second) && (first[0] != second[0] || first.len() + second.len() == 2)
 }
 
-pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
-    let (mut rows, mut launch, mut hosts) = (Vec::new(), Printout::default(), BTreeSet::new());
+pub fn parse(text: &str, ranks: usize) -> Result<Rows, Flaw> {
+    let (mut rows, mut launch, mut hosts) = (Rows::default(), Printout::default(), BTreeSet::new());
     let mut earlier: Option<Vec<String>> = None;
     for line in text.lines() {
         let line = without_log(line, &mut hosts).trim_start();
@@ -180,14 +182,15 @@ pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
                 return Err(Flaw::WrongElements(quoted(line)));
             }
             launch.check_no_row_is_open()?;
-            let Printout { collective, devices, is_list_cut, rows: mut own, .. } = std::mem::take(&mut launch);
+            let Printout { collective, devices, is_list_cut, rows: own, .. } = std::mem::take(&mut launch);
             check_together(&own, if is_list_cut { 0 } else { devices.len() }, ranks)?;
             if earlier.as_ref().is_some_and(|earlier| are_separate_copies(earlier, &devices)) {
                 return Err(Flaw::RanAlone("rank 0 is listed twice".to_owned()));
             }
-            own.iter_mut()
-                .for_each(|row| row.labels.extend(collective.clone().map(|name| ("collective".to_owned(), name))));
-            rows.append(&mut own);
+            for mut row in own.iter() {
+                row.labels.extend(collective.clone().map(|name| ("collective".to_owned(), name)));
+                rows.push(row)?;
+            }
             earlier = Some(devices);
         } else {
             launch.add_cells(&words)?;

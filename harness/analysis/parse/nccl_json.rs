@@ -3,14 +3,20 @@
 use serde_json::Value;
 
 use super::nccl::{PLACEMENTS, check_together};
-use super::row::{Flaw, Row};
+use super::row::{Flaw, Row, Rows};
 
-pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
+/// As a tree it takes many times its size.
+const MAX_BYTES: usize = 16 << 20;
+
+pub fn parse(text: &str, ranks: usize) -> Result<Rows, Flaw> {
+    if text.len() > MAX_BYTES {
+        return Err(Flaw::LargeJson(MAX_BYTES >> 20));
+    }
     // It writes infinity bare, which is not JSON.
     let file: Value = serde_json::from_str(&text.replace(":inf", ":null").replace(": inf", ":null"))
         .map_err(|error| Flaw::CutShort(format!("its JSON breaks off at line {}", error.line())))?;
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let mut rows = Vec::new();
+    let mut rows = Rows::default();
     for result in list(&file["results"]) {
         let label = |name: &str| Some((name.to_owned(), result[name].as_str()?.trim().to_owned()));
         let size_bytes = result["size"].as_u64().ok_or_else(|| Flaw::CutShort("a result has no size".to_owned()))?;
@@ -26,7 +32,7 @@ pub fn parse(text: &str, ranks: usize) -> Result<Vec<Row>, Flaw> {
                 placement: Some(placement),
                 time_us: measured["time"].as_f64().or(measured["cpu_time"].as_f64()).unwrap_or(f64::NAN),
                 bandwidth_gbs: measured["bus_bw"].as_f64(),
-            });
+            })?;
         }
     }
     let is_false = |value: &Value| *value == "false" || *value == false;

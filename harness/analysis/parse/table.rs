@@ -1,17 +1,19 @@
 //! The tables of fabtests, `fi_pingpong` and the built-in programs.
 
-use super::row::{Flaw, Row, quoted};
+use super::row::{Flaw, Row, Rows, quoted};
 use crate::model::parse_bytes;
 
 const CORRUPTION: [&str; 3] = ["data check error", "corrupted message", "wrong data"];
 
-pub fn parse(text: &str) -> Result<Vec<Row>, Flaw> {
-    let (mut rows, mut header) = (Vec::new(), Vec::new());
+pub fn parse(text: &str) -> Result<Rows, Flaw> {
+    let mut rows = Rows::default();
+    let mut header = Vec::new();
     let mut awaits_footer = false;
     for line in text.lines() {
         let words: Vec<&str> = line.split_whitespace().collect();
         let is_named = header.first() == Some(&"name");
-        if CORRUPTION.iter().any(|phrase| line.to_lowercase().contains(phrase)) {
+        let lower_case = line.to_lowercase();
+        if CORRUPTION.iter().any(|phrase| lower_case.contains(phrase)) {
             return Err(Flaw::WrongElements(quoted(line)));
         } else if words.contains(&"bytes") && words.contains(&"usec/xfer") {
             // Only the built-in programs lack this column, and only they end with a line of their own.
@@ -20,7 +22,7 @@ pub fn parse(text: &str) -> Result<Vec<Row>, Flaw> {
         } else if words.first() == Some(&"verified") {
             awaits_footer = false;
         } else if let Some(row) = row(&header, &words) {
-            rows.push(row);
+            rows.push(row)?;
         } else if !header.is_empty() && words.get(usize::from(is_named)).is_some_and(|it| parse_bytes(it).is_some()) {
             let is_cell = |word: &&str| word.trim_start_matches('=').starts_with(|c: char| c.is_ascii_digit());
             if words[usize::from(is_named)..].iter().all(is_cell) {

@@ -4,6 +4,7 @@
 mod support;
 
 mod fleet;
+mod limits;
 mod pair;
 mod ranks;
 mod scale;
@@ -23,6 +24,8 @@ const MEASUREMENTS: &[(&str, fn())] = &[
     ("peers", scale::peers),
     ("output", scale::output),
     ("leaks", scale::leaks),
+    ("limits", limits::measure),
+    ("many", limits::many_cases),
     ("cleanup", pair::cleanup),
 ];
 

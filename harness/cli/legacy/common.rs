@@ -64,7 +64,7 @@ pub struct Common {
     nworkers: Option<String>,
     /// Write a JUnit report
     #[arg(long)]
-    junit_xml: Option<String>,
+    pub junit_xml: Option<String>,
     /// Write an HTML report
     #[arg(long)]
     html: Option<String>,

@@ -5,7 +5,7 @@ use clap::Parser;
 use super::common::Common;
 use crate::cli::prepare::with_selection;
 use crate::cli::run::run_on_terminal;
-use crate::cli::{preview, status};
+use crate::cli::{preview, stale, status};
 use crate::input::InputError;
 
 /// The providers for which the Python runner has tests of their own, in place of its default ones.
@@ -61,10 +61,13 @@ impl Python {
             .values("marks", [self.marks()])
             .values("keyword", self.expression.as_deref().map(keywords))
             .values("exclude", common.exclude_negative_tests.then_some("g00n13s"))
-            .values("seed", self.randomize_seed)
+            .values("seed", self.randomize_seed.filter(|_| self.randomize_test_order))
             .switch("shuffle", self.randomize_test_order)
             .switch("dmabuf", self.do_dmabuf_reg_for_hmem)
-            .switch("junit-without-output", matches!(self.junit_logging.as_deref(), Some("no" | "log")))
+            .switch(
+                "junit-without-output",
+                common.junit_xml.is_some() && matches!(self.junit_logging.as_deref(), Some("no" | "log")),
+            )
             .values("show", ["skipped", "all"].get(usize::from(common.verbose.min(3)).wrapping_sub(2)));
         let (options, rerun) = native.parse()?;
         let status = with_selection(&options, |prepared| {
@@ -73,7 +76,8 @@ impl Python {
             } else {
                 run_on_terminal(&options, prepared, rerun)
             }
-        })?;
+        });
+        let status = if common.dry_run { status } else { stale::retire_unless_run(&options, status) }?;
         // pytest's 3 means a fault in pytest itself.
         Ok(if status == status::ERROR { status::FAILED } else { status })
     }

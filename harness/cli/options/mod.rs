@@ -67,6 +67,22 @@ impl Options {
         switches.chain(values).chain(set).map(|(name, value)| (name.to_owned(), scalar(name, value))).collect()
     }
 
+    /// The flags that do nothing without another.
+    pub fn idle_flags(&self) -> Vec<String> {
+        let Self { running, baselines, reports, .. } = self;
+        let pairs = [
+            ("--seed", "--shuffle", running.seed.is_some() && !running.shuffle),
+            ("--tolerance", "--baseline", baselines.tolerance.is_some() && baselines.baseline.is_none()),
+            (
+                "--junit-without-output",
+                "--junit-xml",
+                reports.files.junit_without_output && reports.files.junit_xml.is_none(),
+            ),
+        ];
+        let idle = pairs.into_iter().filter(|&(.., is_idle)| is_idle);
+        idle.map(|(flag, other, _)| format!("{flag} has no effect without {other}")).collect()
+    }
+
     pub fn request(&self) -> Result<Request, InputError> {
         let selection = &self.selection;
         let timed = match &selection.shard_durations {

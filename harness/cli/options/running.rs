@@ -59,6 +59,9 @@ pub struct RunOptions {
     /// Start benchmarks at their stability repeat, from an earlier run's output or a summary.csv
     #[arg(long, value_name = "PATH")]
     pub repeat_from: Option<PathBuf>,
+    /// Finish the interrupted or killed run in this directory. With no selection, it takes that run's flags
+    #[arg(long, value_name = "DIR")]
+    pub resume: Option<PathBuf>,
     /// Show the tests' output as it comes
     #[arg(long, alias = "no-capture")]
     pub nocapture: bool,

@@ -6,8 +6,9 @@ use crate::execute::output::OutputRules;
 use crate::execute::process::Process;
 use crate::execute::process_set::{Countdown, NewlyEnded, PARTNER_GRACE, ProcessSet};
 use crate::model::Role;
+use crate::model::exit::Exit;
 use crate::model::judge::{Ending, Rules};
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Cause, Verdict};
 use crate::plan::launch::Launch;
 use crate::plan::resolved::Resolved;
 use crate::suite::spec::Ready;
@@ -26,6 +27,7 @@ pub fn run_pair(
         output: OutputRules::new(case, plan.roles()),
         newly_ended: NewlyEnded::default(),
         has_trouble: false,
+        was_never_ready: false,
     };
     let ending = match pair.drive(processes, launches) {
         Ok(()) => Ending::Stopped,
@@ -34,6 +36,12 @@ pub fn run_pair(
     };
     processes.stop_from(0, ending)?;
     let mut verdict = pair.judge(processes);
+    if pair.was_never_ready {
+        return Ok(Verdict::fail(
+            Cause::Start,
+            "the server ended before it was ready, so no client was started (see `ready`)",
+        ));
+    }
     if ending == Ending::Stopped {
         return Ok(verdict);
     }
@@ -55,6 +63,8 @@ struct Pair<'a> {
     newly_ended: NewlyEnded,
     /// Set once a process has failed or skipped.
     has_trouble: bool,
+    /// The server has ended well, but before it was ready.
+    was_never_ready: bool,
 }
 
 impl Pair<'_> {
@@ -68,7 +78,7 @@ impl Pair<'_> {
             }
             // A client that is started now could only fail to connect, which would hide the server's skip.
             let must_hear_client = self.rules.unanimous_skip && role == Role::Server;
-            if self.sees_trouble(processes) && !must_hear_client {
+            if self.was_never_ready || (self.sees_trouble(processes) && !must_hear_client) {
                 break;
             }
         }
@@ -84,7 +94,12 @@ impl Pair<'_> {
         let watch = self.output.watch(launch.placement.role);
         if launch.placement.role == Role::Server {
             let ready = case.ready.clone().unwrap_or_else(Ready::on_socket);
-            return processes.start_server(launch, watch, &ready, &case.fixed_ports, |set| self.sees_trouble(set));
+            let position =
+                processes.start_server(launch, watch, &ready, &case.fixed_ports, |set| self.sees_trouble(set))?;
+            let has_trouble = self.sees_trouble(processes);
+            let server = &processes[position];
+            self.was_never_ready = !has_trouble && !server.is_ready && server.exit == Some(Exit::SUCCESS);
+            return Ok(position);
         }
         let position = processes.start(launch, watch)?;
         if self.plan.is_sequential {

@@ -16,7 +16,7 @@ enum Phase {
     StrikesAt(Instant),
     ResumesAt(Instant),
     Done,
-    /// One of its ranks had ended by then.
+    /// One of its ranks had ended by then, or the job had failed.
     Missed,
 }
 
@@ -49,7 +49,7 @@ impl Injection {
             self.phase = Phase::StrikesAt(now + self.fault.after.map(|after| after.0).unwrap_or_default());
         }
         match self.phase {
-            Phase::StrikesAt(at) if at <= now => self.strike(group, &targets),
+            Phase::StrikesAt(at) if at <= now => self.strike(group, processes, &targets),
             Phase::ResumesAt(at) if at <= now => {
                 for target in targets.iter().filter(|target| !target.has_ended()) {
                     target.remote.signal(libc::SIGCONT);
@@ -60,8 +60,11 @@ impl Injection {
         }
     }
 
-    fn strike(&mut self, group: &mut RankGroup, targets: &[&Process]) {
-        if targets.iter().any(|target| target.has_ended()) {
+    fn strike(&mut self, group: &mut RankGroup, processes: &ProcessSet, targets: &[&Process]) {
+        // Such a job would have failed without any fault.
+        let has_failed_by_itself =
+            group.plan.expects_no_deadlock && group.victims.is_empty() && !group.failures(processes).is_empty();
+        if has_failed_by_itself || targets.iter().any(|target| target.has_ended()) {
             self.phase = Phase::Missed;
             return;
         }
@@ -75,6 +78,10 @@ impl Injection {
             self.struck = group.positions(&self.ranks);
             self.phase = Phase::Done;
         }
+    }
+
+    pub fn has_missed(&self) -> bool {
+        self.phase == Phase::Missed
     }
 
     /// The ranks that it has stopped for good.

@@ -112,6 +112,15 @@ fn judge_no_deadlock(group: &RankGroup, processes: &ProcessSet) -> Verdict {
             "the job succeeded, but `expect: no_deadlock` needs it to end with a failure",
         );
     }
+    // A shell gives these for a program that it cannot run, and may give them only after the fault.
+    let has_not_run =
+        |&rank: &usize| matches!(group.ending(processes, rank), Some(Ending::Exited(Exit::Code(126 | 127))));
+    if let Some(rank) = group.all().into_iter().find(has_not_run) {
+        return Verdict::fail(Cause::ExitCode, format!("rank {rank}: {}", group.verdict_of(processes, rank).reason));
+    }
+    if group.plan.faults.is_empty() {
+        return Verdict::fail(Cause::Fault, "no fault struck: `expect: no_deadlock` needs `faults`");
+    }
     Verdict::pass()
 }
 

@@ -94,6 +94,10 @@ impl Supervisor<'_> {
             for fault in &mut self.faults {
                 fault.advance(self.group, self.processes);
             }
+            // The other ranks may be waiting for it for ever.
+            if must_end_alone && self.faults.iter().any(Injection::has_missed) {
+                return Ok(());
+            }
             let excused = self.excused();
             let mut failures = self.group.failures(self.processes);
             failures.retain(|rank| !excused.contains(rank));

@@ -94,11 +94,10 @@ fn pin_free_takes_the_next_device() {
 fn fabtests_pair(memory_type: &str) -> Sandbox {
     let sandbox = with_gpus(
         4,
-        &format!(
-            "convention: fabtests, kind: client_server, command: fi_x, ready: {{after: 0}}, params: {{memory_type: {memory_type}}}"
-        ),
+        &format!("convention: fabtests, kind: client_server, command: fi_x, params: {{memory_type: {memory_type}}}"),
     );
-    sandbox.program("fi_x", "exit ${CODE:-0}");
+    sandbox.with_pairing();
+    sandbox.program("fi_x", r#"test -n "$CODE" && exit "$CODE"; pair-up "$@""#);
     sandbox
 }
 

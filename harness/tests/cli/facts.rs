@@ -29,6 +29,7 @@ fn facts_are_checked(#[case] keys: &str, #[case] code: i32, #[case] message: &st
 fn efa_hosts() -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox.with_nvml(1);
+    sandbox.with_pairing();
     for nic in ["rdmap1", "rdmap2"] {
         for counter in ["tx_bytes", "send_bytes", "rdma_read_bytes", "rdma_read_wrs"] {
             sandbox.write(&format!("sys/class/infiniband/{nic}/ports/1/hw_counters/{counter}"), "5000000000\n");
@@ -81,7 +82,7 @@ fn run_efa(sandbox: &Sandbox, id: &str, flags: &str) -> crate::support::Ran {
 #[case("host::efa_device_selection_list[two-efa]", "", "passed", "")]
 fn the_hardware_decides_at_run_time(#[case] id: &str, #[case] rdma: &str, #[case] outcome: &str, #[case] reason: &str) {
     let sandbox = efa_hosts();
-    sandbox.program("fi_rma_bw", "true");
+    sandbox.program("fi_rma_bw", r#"pair-up "$@""#);
     sandbox.program(
         "fi_efa_info_test",
         "echo $FI_EFA_IFACE | grep -qx 'all\\|rdmap1,rdmap2' && echo domain && echo domain",
@@ -98,7 +99,7 @@ fn the_runt_protocol_is_seen_in_the_counters(#[case] read: u32, #[case] outcome:
     let as_server = format!("count rdmap2 rdma_read_wrs 1; count rdmap2 rdma_read_bytes {read}");
     sandbox.program(
         "fi_efa_runt_read_no_handshake",
-        &format!(r#"case "$*" in *-B*) {as_server};; *) count rdmap1 send_bytes 70000;; esac"#),
+        &format!(r#"pair-up "$@"; case "$*" in *-B*) {as_server};; *) count rdmap1 send_bytes 70000;; esac"#),
     );
     run_efa(&sandbox, "host::runt_read_functional[cuda_to_cuda-gdrcopy]", "--env RDMA=read").ends(outcome, reason);
 }
@@ -108,6 +109,6 @@ fn the_runt_protocol_is_seen_in_the_counters(#[case] read: u32, #[case] outcome:
 #[case("rdmap1", "failed")]
 fn traffic_must_leave_by_the_chosen_device(#[case] used: &str, #[case] outcome: &str) {
     let sandbox = efa_hosts();
-    sandbox.program("fi_rdm_pingpong", &format!(r#"case "$*" in *-B*) count {used} tx_bytes 1;; esac"#));
+    sandbox.program("fi_rdm_pingpong", &format!(r#"pair-up "$@"; case "$*" in *-B*) count {used} tx_bytes 1;; esac"#));
     run_efa(&sandbox, "host::efa_device_selection[efa-rdm-variable-1]", "").ends(outcome, "");
 }

@@ -7,12 +7,14 @@ use crate::support::{FABRUN, Ran, Sandbox};
 /// Every program of the quick set exits with the code in the file `<program>.<side>`, or else 0.
 pub fn fabtests() -> Sandbox {
     let sandbox = Sandbox::new();
+    sandbox.with_pairing();
     sandbox.program(
         "stand-in",
         r#"name=${0##*/}; side=server
 case "$*" in *" -P "*|*" -u "*|"-u "*) side=client;; esac
 case "$*" in g00n13s*) exit 61;; esac
 echo "$name says $GREETING"; cat "$name.output" 2>/dev/null
+[ -e "$name.server" ] || pair-up "$@"
 exit "$(cat "$name.$side" 2>/dev/null || echo 0)""#,
     );
     let plan = sandbox.plan("-m 'sh or py_default'").exits(0);

@@ -93,6 +93,6 @@ fn project_fixtures_overlay_the_embedded_ones() {
 
 #[test]
 fn the_embedded_default_runs_real_traffic_in_an_empty_directory() {
-    let ran = Sandbox::new().start("run --binpath /nonexistent probe").finish().exits(0);
+    let ran = Sandbox::new().start("run --binpath . probe").finish().exits(0);
     assert!(ran.outcomes().iter().filter(|&&outcome| outcome == "passed").count() >= 6);
 }

@@ -7,6 +7,7 @@ mod cargo;
 mod imports;
 mod launchers;
 mod libfabric;
+mod machine;
 mod manual;
 mod measuring;
 mod readers;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
         imports::trials(),
         launchers::trials(),
         libfabric::trials(),
+        machine::trials(),
         manual::trials(),
         measuring::trials(),
         readers::trials(),
@@ -55,6 +57,7 @@ fn main() -> std::process::ExitCode {
 fn is_present(need: &str) -> bool {
     match need {
         "root" => nix::unistd::geteuid().is_root(),
+        "freezer" => nix::unistd::access(machine::FREEZER, nix::unistd::AccessFlags::W_OK).is_ok(),
         "namespaces" => support::network::can_make_namespaces(),
         // As root, sshd needs this directory, which the system's service would have made.
         "sshd" => {

@@ -45,6 +45,22 @@ impl Sandbox {
         self.set("FABRUN_SYSFS", self.path("sys").display());
     }
 
+    /// Adds the program `pair-up`, which a stand-in for one of fabtests calls with its own arguments.
+    /// As a server it listens until its client has come.
+    pub fn with_pairing(&self) {
+        self.program(
+            "pair-up",
+            r#"port=$(echo " $* " | sed -n 's/.* \(-[BP] \|-E=\)\([0-9]*\) .*/\2/p')
+case " $* " in
+*" -P "* | *" -u "* | *" -E=$port "[!-]*) touch "met-$port" ;;
+*" -B "* | *" -E="* | " -x "*)
+  "$EXE" probe 127.0.0.1 --listen --port "${port:-0}" >/dev/null &
+  until rm "met-$port" 2>/dev/null; do sleep 0.01; done
+  kill $! || true ;;
+esac"#,
+        );
+    }
+
     /// Adds a PCI device, such as `pci0000:00/0000:00:01.0/0000:a0:00.0`, to the sandbox's sysfs.
     pub fn pci_device(&self, path: &str, nic: Option<&str>) {
         let device = self.path(&format!("sys/devices/{path}"));

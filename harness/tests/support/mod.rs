@@ -6,6 +6,7 @@
 pub mod fixture_order;
 pub mod fleet;
 pub mod hardware;
+pub mod large;
 pub mod network;
 pub mod slurm;
 pub mod sshd;

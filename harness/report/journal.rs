@@ -1,0 +1,92 @@
+//! Results as they finish, one JSON object a line after a line for the run, so that a killed runner
+//! loses none. The journal is removed once the reports are written.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::files::{is_at, open};
+use crate::format::case::CaseResult;
+use crate::format::run::RunReport;
+use crate::input::InputError;
+use crate::stored::results::JOURNAL_ENDING;
+
+pub struct Journal {
+    path: PathBuf,
+    file: File,
+    /// What a full disk has not taken yet.
+    unwritten: Vec<u8>,
+}
+
+/// Moves the journal of a killed run out of the way. Returns its new path.
+pub fn keep_earlier(path: &Path) -> Result<Option<PathBuf>, InputError> {
+    let Ok(found) = path.metadata() else { return Ok(None) };
+    let written: chrono::DateTime<chrono::Utc> = found.modified().map_or_else(|_| chrono::Utc::now(), Into::into);
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.trim_end_matches(JOURNAL_ENDING);
+    let kept = path.with_file_name(format!("{name}{}.{JOURNAL_ENDING}", written.format("%Y%m%d-%H%M%S%.3f")));
+    std::fs::rename(path, &kept).map_err(|error| InputError::at(path.display(), format!("cannot move it: {error}")))?;
+    Ok(Some(kept))
+}
+
+impl Journal {
+    /// `finished` are the cases of a run that is resumed. Its journal is replaced only once this one has them.
+    pub fn create(path: PathBuf, run: &RunReport, finished: &[CaseResult]) -> Result<Self, InputError> {
+        let draft = path.with_extension("new");
+        let mut journal = Self { file: open(&draft)?, path, unwritten: Vec::new() };
+        let mut begin = || {
+            journal.file.set_len(0)?;
+            journal.append(run)?;
+            for case in finished {
+                journal.append(case)?;
+            }
+            std::fs::rename(&draft, &journal.path)
+        };
+        begin().map_err(|error| InputError::at(draft.display(), format!("cannot write it: {error}")))?;
+        Ok(journal)
+    }
+
+    /// Returns what the user must be told: that writing has begun to fail, or works again.
+    pub fn add(&mut self, case: &CaseResult) -> Option<String> {
+        let was_behind = !self.unwritten.is_empty();
+        let written = self.append(case);
+        let path = self.path.display();
+        match written {
+            Err(error) if !was_behind => {
+                Some(format!("warning: cannot write {path}: {error}; results are kept in memory"))
+            }
+            Ok(()) if was_behind => Some(format!("{path} has all results again")),
+            _ => None,
+        }
+    }
+
+    fn append(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.unwritten.extend(serde_json::to_vec(value)?);
+        self.unwritten.push(b'\n');
+        self.catch_up()
+    }
+
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        while !self.unwritten.is_empty() {
+            match self.file.write(&self.unwritten)? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => drop(self.unwritten.drain(..written)),
+            }
+        }
+        Ok(())
+    }
+
+    /// False once someone has removed it.
+    pub fn is_in_place(&self) -> bool {
+        is_at(&self.path, &self.file)
+    }
+
+    pub fn remove(self) {
+        // One that stays is ignored beside a whole report.
+        if self.is_in_place() {
+            let _ = std::fs::remove_file(self.path);
+        }
+    }
+}

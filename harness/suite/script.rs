@@ -1,0 +1,142 @@
+//! Shell scripts with placeholders.
+//!
+//! A value is never written into the script. It is passed as an argument, and its placeholder becomes
+//! a variable, so a mistake here about the shell's quoting can spoil a value but cannot run it.
+
+use schemars::json_schema;
+use serde::{Deserialize, Deserializer};
+
+use super::template::{Part, Template};
+use super::words::{Word, Words};
+use crate::yaml::inline_schema;
+
+/// A script, as the command that runs it.
+#[derive(Debug, Clone)]
+pub struct Script(pub Words);
+
+impl Script {
+    fn new(text: &Template) -> Result<Self, &'static str> {
+        let mut prelude = String::new();
+        let mut body = String::new();
+        let mut values = Vec::new();
+        let mut quoting = Quoting::default();
+        for part in text.parts() {
+            let expr = match part {
+                Part::Text(text) => {
+                    quoting.read(text);
+                    body += text;
+                    continue;
+                }
+                Part::Placeholder(expr) => expr,
+            };
+            values.push(Word::whole(Template::of(expr.clone())));
+            let name = format!("fabrun_{}", values.len());
+            prelude += &format!("{name}=$1; shift; ");
+            body += &match quoting.open.last() {
+                None | Some(Open::Commands | Open::Backticks | Open::Comment) => format!("\"${{{name}}}\""),
+                Some(Open::Single) => format!("'\"${{{name}}}\"'"),
+                Some(Open::Double | Open::Document { expands: true, .. }) => format!("${{{name}}}"),
+                Some(Open::Document { .. }) => {
+                    return Err("a here-document with a quoted word cannot hold a placeholder");
+                }
+                Some(Open::Arithmetic) => {
+                    // bash would run a command that it finds in such a value.
+                    let refusal = format!("echo \"not a whole number: ${name}\" >&2; exit 2");
+                    prelude += &format!("case ${name} in ''|*[!0-9-]*) {refusal};; esac; ");
+                    format!("${{{name}}}")
+                }
+            };
+        }
+        // The prelude shares the first line, so that the shell's messages have the script's line numbers.
+        let fixed =
+            ["/bin/sh", "-eu", "-c", &(prelude + &body), "script"].map(|text| Word::whole(Template::literal(text)));
+        Ok(Self(Words(fixed.into_iter().chain(values).collect())))
+    }
+}
+
+impl<'de> Deserialize<'de> for Script {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&Template::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+inline_schema!(Script, |_| json_schema!({"type": ["string", "boolean"]}));
+
+/// Something that the text so far has opened and not closed.
+#[derive(PartialEq, Eq)]
+enum Open {
+    Single,
+    Double,
+    /// `$(` or `(`.
+    Commands,
+    Backticks,
+    Arithmetic,
+    Comment,
+    Document {
+        end: String,
+        expands: bool,
+    },
+}
+
+#[derive(Default)]
+struct Quoting {
+    open: Vec<Open>,
+    /// A here-document that begins with the next line.
+    announced: Option<Open>,
+}
+
+impl Quoting {
+    fn read(&mut self, text: &str) {
+        let mut rest = text;
+        while let Some(c) = rest.chars().next() {
+            let before = &text[..text.len() - rest.len()];
+            let begins_word = before.ends_with(char::is_whitespace) || before.is_empty();
+            let length = self.step(rest, begins_word).unwrap_or(c.len_utf8());
+            rest = &rest[length..];
+        }
+    }
+
+    /// Takes in what `rest` begins with. Returns its length if that is more than one character.
+    fn step(&mut self, rest: &str, begins_word: bool) -> Option<usize> {
+        let mut chars = rest.chars();
+        match (self.open.last(), chars.next()?) {
+            (Some(Open::Single), '\'') | (Some(Open::Double), '"') | (Some(Open::Backticks), '`') => {
+                _ = self.open.pop()
+            }
+            (Some(Open::Comment), '\n') => {
+                self.open.pop();
+                self.open.extend(self.announced.take());
+            }
+            (Some(Open::Document { end, .. }), '\n') if rest[1..].lines().next().is_some_and(|it| it.trim() == end) => {
+                self.open.pop();
+            }
+            (Some(Open::Single | Open::Comment | Open::Document { expands: false, .. }), _) => {}
+            (_, '\\') => return Some(1 + chars.next()?.len_utf8()),
+            (_, '$') if rest.starts_with("$((") => {
+                self.open.extend([Open::Arithmetic, Open::Arithmetic]);
+                return Some(3);
+            }
+            (_, '$') if rest.starts_with("$(") => {
+                self.open.push(Open::Commands);
+                return Some(2);
+            }
+            (_, '`') => self.open.push(Open::Backticks),
+            (Some(Open::Arithmetic), '(') => self.open.push(Open::Arithmetic),
+            (Some(Open::Arithmetic | Open::Commands), ')') => _ = self.open.pop(),
+            (Some(Open::Double | Open::Arithmetic | Open::Document { .. }), _) => {}
+            (_, '(') => self.open.push(Open::Commands),
+            (_, '\'') => self.open.push(Open::Single),
+            (_, '"') => self.open.push(Open::Double),
+            (_, '#') if begins_word => self.open.push(Open::Comment),
+            (_, '<') if rest.starts_with("<<") => {
+                let word = rest[2..].trim_start_matches(['-', ' ']).split([' ', '\n', ';', ')', '>', '|']).next()?;
+                let end = word.replace(['\'', '"', '\\'], "");
+                self.announced = Some(Open::Document { expands: end == word, end });
+                return Some(2);
+            }
+            (_, '\n') => self.open.extend(self.announced.take()),
+            _ => {}
+        }
+        None
+    }
+}
