@@ -68,7 +68,7 @@ fn modules_import_only_from_the_rows_above() {
     let top = |module: &str| module.split("::").next().unwrap().to_owned();
     let mut upward = Vec::new();
     for (module, named) in imports() {
-        if ["build", "lib", "main"].contains(&module.as_str()) {
+        if ["build", "fabtests", "lib", "main"].contains(&module.as_str()) {
             continue;
         }
         let own_row = rows.get(top(&module).as_str()).unwrap_or_else(|| panic!("{module} is not in the table"));

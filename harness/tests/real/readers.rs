@@ -14,7 +14,7 @@ const MARKUP: &str = "</script></pre><img src=x onerror=document.title=1> ]]> ``
 
 fn hostile() -> Sandbox {
     let sandbox = Sandbox::with_test("params: {p: '<b>|`x`'}, command: [sh, -c, 'cat output; exit 1']");
-    sandbox.write("output", [MARKUP.as_bytes(), b"\n\n# d\x1b[31m\x00\xff\xef\xbf\xbf\n"].concat());
+    sandbox.write("output", [MARKUP.as_bytes(), b"\n\n# d\x1b[31m\x00\x1b\xff\xef\xbf\xbf\n"].concat());
     sandbox.run("--html r.html --junit-xml r.xml --markdown r.md").exits(1);
     sandbox
 }
@@ -45,7 +45,7 @@ fn hostile_output_stays_text_in_a_browser() {
         r#"byId("when").textContent = `${performance.getEntriesByType("resource").length} requests`"#,
     );
     assert!(
-        page.contains("&lt;img src=x") && page.contains(r"\u{1b}[31m\u{0}") && page.contains(">0 requests<"),
+        page.contains("&lt;img src=x") && page.contains(r"# d\u{0}\u{1b}") && page.contains(">0 requests<"),
         "{page}"
     );
     assert!(!page.contains("<img") && !page.contains("<b>"));
