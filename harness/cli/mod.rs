@@ -139,12 +139,15 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     flags::object_to_ignored(name, own_matches)?;
     match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
         Command::Run(options) => match &options.running.resume {
-            Some(directory) if options.request()?.selects_nothing() => {
+            Some(directory) if options.reports.out.as_ref().is_some_and(|out| out != directory) => {
+                Err(InputError::at("--out", "a resumed run stays in its directory"))
+            }
+            Some(directory) => {
                 let matches = parse(&resume::with_earlier_flags(directory, &words)?);
                 let (_, own_matches) = matches.subcommand().unwrap_or(("", &matches));
                 run(&Options::from_arg_matches(own_matches).map_err(InputError::new)?, own_matches)
             }
-            _ => stale::retire_unless_run(&options, run(&options, own_matches)),
+            None => stale::retire_unless_run(&options, run(&options, own_matches)),
         },
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::options::Options;
 use super::site::site;
-use super::status;
+use super::{resume, status};
 use crate::execute::attempt::RustFunction;
 use crate::format::run::PlanRecord;
 use crate::input::InputError;
@@ -60,7 +60,11 @@ impl Prepared {
         let project = load_project(options, rust_cases, only_suite.as_deref())?;
         let cases = expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
         if options.selection.last_failed {
-            request.keep_only(&last_failed::read(&results_base()), &cases, &project.fixtures)?;
+            let failed = match &options.running.resume {
+                Some(directory) => resume::planned_ids(directory)?,
+                None => last_failed::read(&results_base()),
+            };
+            request.keep_only(&failed, &cases, &project.fixtures)?;
             if request.only.is_none() {
                 warn("--last-failed: none of these cases failed last time, so all are taken");
             }

@@ -36,7 +36,9 @@ impl Merge {
     pub fn run(&self) -> Result<u8, InputError> {
         let merged = self.merge();
         if merged.is_err() {
-            retire_reports(self.output.wanted().into_iter().filter(|(_, path)| !self.parts.contains(path)));
+            let inputs: Vec<PathBuf> =
+                self.parts.iter().chain(&self.plan).chain(&self.output.compare).cloned().collect();
+            retire_reports(self.output.wanted(), &inputs);
         }
         merged
     }

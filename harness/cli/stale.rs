@@ -10,12 +10,19 @@ use super::{status, variables};
 use crate::input::InputError;
 use crate::report::files::{self, Format};
 use crate::report::terminal::warn;
-use crate::stored::results::REPORT;
+use crate::stored::results::{self, REPORT};
 
+const INPUT_FLAGS: [&str; 4] = ["--baseline", "--compare", "--repeat-from", "--shard-durations"];
 const FLAGS: [&str; 5] = ["--json", "--junit-xml", "--html", "--markdown", "--out"];
 
-pub fn retire_reports(reports: impl IntoIterator<Item = (Format, PathBuf)>) {
+/// Those among `inputs` stay, since the corrected command will need them.
+pub fn retire_reports(reports: impl IntoIterator<Item = (Format, PathBuf)>, inputs: &[PathBuf]) {
+    let inputs = inputs.iter().flat_map(|input| results::find(input).unwrap_or_default());
+    let inputs: Vec<PathBuf> = inputs.filter_map(|input| input.canonicalize().ok()).collect();
     for (format, path) in reports {
+        if path.canonicalize().is_ok_and(|own| inputs.contains(&own)) {
+            continue;
+        }
         match files::retire(format, &path) {
             Ok(Some(moved)) => {
                 warn(&format!("{} is from an earlier run, and is now {}", path.display(), moved.display()))
@@ -29,23 +36,30 @@ pub fn retire_reports(reports: impl IntoIterator<Item = (Format, PathBuf)>) {
 /// Passes the outcome of a run on.
 pub fn retire_unless_run(options: &Options, outcome: Result<u8, InputError>) -> Result<u8, InputError> {
     if matches!(outcome, Err(_) | Ok(status::EMPTY)) && options.running.resume.is_none() {
-        retire(&options.reports);
+        let inputs = [&options.baselines.baseline, &options.running.repeat_from, &options.selection.shard_durations];
+        retire(&options.reports, inputs.into_iter().flatten().cloned().collect());
     }
     outcome
 }
 
-pub fn retire(options: &ReportOptions) {
+fn retire(options: &ReportOptions, mut inputs: Vec<PathBuf>) {
+    inputs.extend(options.files.compare.clone());
     let in_out = options.out.as_ref().map(|out| (Format::Json, out.join(REPORT)));
-    retire_reports(options.files.wanted().into_iter().chain(in_out));
+    retire_reports(options.files.wanted().into_iter().chain(in_out), &inputs);
 }
 
 /// For a command line that cannot be read as a whole.
 pub fn retire_named_in(words: &[OsString]) {
     let mut kept = vec![OsString::from("fabrun")];
+    let mut inputs = Vec::new();
     for (position, word) in words.iter().enumerate() {
         let text = word.to_string_lossy();
         match text.split_once('=').map_or(&*text, |(flag, _)| flag) {
             "--resume" => return,
+            flag if INPUT_FLAGS.contains(&flag) => match text.split_once('=') {
+                Some((_, path)) => inputs.push(path.into()),
+                None => inputs.extend(words.get(position + 1).map(PathBuf::from)),
+            },
             flag if !FLAGS.contains(&flag) => {}
             _ if text.contains('=') => kept.push(word.clone()),
             _ => kept.extend(words[position..].iter().take(2).cloned()),
@@ -53,6 +67,6 @@ pub fn retire_named_in(words: &[OsString]) {
     }
     let command = variables::apply(ReportOptions::augment_args(Command::new("fabrun").args_override_self(true)));
     if let Ok(options) = command.try_get_matches_from(kept).and_then(|found| ReportOptions::from_arg_matches(&found)) {
-        retire(&options);
+        retire(&options, inputs);
     }
 }

@@ -39,11 +39,6 @@ impl Request {
         self.keywords.is_none() && self.marks.is_none() && !self.all && !self.suites_given && self.provider.is_none()
     }
 
-    /// Whether there is no name filter or shard either.
-    pub fn selects_nothing(&self) -> bool {
-        self.is_default() && self.filters.is_empty() && self.shard.count <= 1
-    }
-
     /// The shard of each of the selected ids.
     pub fn assign(&self, ids: &[&str]) -> Vec<usize> {
         shard::assign(ids, self.shard.count, self.durations.as_ref())

@@ -32,18 +32,25 @@ impl Script {
             values.push(Word::whole(Template::of(expr.clone())));
             let name = format!("fabrun_{}", values.len());
             prelude += &format!("{name}=$1; shift; ");
+            // A `$` or `\` just before it would otherwise act on what is put here.
+            if std::mem::take(&mut quoting.is_dangling) {
+                body.insert(body.len() - 1, '\\');
+            }
+            quoting.is_within_a_word = true;
             body += &match quoting.open.last() {
-                None | Some(Open::Commands | Open::Backticks | Open::Comment) => format!("\"${{{name}}}\""),
-                Some(Open::Single) => format!("'\"${{{name}}}\"'"),
-                Some(Open::Double | Open::Document { expands: true, .. }) => format!("${{{name}}}"),
+                // This form is one word both within double quotes and without them.
+                None | Some(Open::Commands | Open::Backticks | Open::Comment | Open::Double) => {
+                    format!("${{{name}+\"${name}\"}}")
+                }
+                Some(Open::Single) => format!("'\"${name}\"'"),
+                Some(Open::Document { expands: true, .. }) => format!("${{{name}}}"),
                 Some(Open::Document { .. }) => {
                     return Err("a here-document with a quoted word cannot hold a placeholder");
                 }
                 Some(Open::Arithmetic) => {
-                    // bash would run a command that it finds in such a value.
-                    let refusal = format!("echo \"not a whole number: ${name}\" >&2; exit 2");
-                    prelude += &format!("case ${name} in ''|*[!0-9-]*) {refusal};; esac; ");
-                    format!("${{{name}}}")
+                    // bash would run a command that it finds in a value, and any shell reads 010 as 8.
+                    prelude += &format!("case ${name} in ''|-|*[!0-9-]*|?*-*|0?*|-0?*) unset {name};; esac; ");
+                    format!("${{{name}?not a whole number}}")
                 }
             };
         }
@@ -83,15 +90,19 @@ struct Quoting {
     open: Vec<Open>,
     /// A here-document that begins with the next line.
     announced: Option<Open>,
+    is_within_a_word: bool,
+    /// The text ends in a `$` or `\` that acts on what follows.
+    is_dangling: bool,
 }
 
 impl Quoting {
     fn read(&mut self, text: &str) {
         let mut rest = text;
         while let Some(c) = rest.chars().next() {
-            let before = &text[..text.len() - rest.len()];
-            let begins_word = before.ends_with(char::is_whitespace) || before.is_empty();
-            let length = self.step(rest, begins_word).unwrap_or(c.len_utf8());
+            let is_literal = matches!(self.open.last(), Some(Open::Single | Open::Comment));
+            self.is_dangling = !is_literal && (rest == "$" || rest == "\\");
+            let length = self.step(rest, !self.is_within_a_word).unwrap_or(c.len_utf8());
+            self.is_within_a_word = !c.is_whitespace() && !";&|(".contains(c);
             rest = &rest[length..];
         }
     }

@@ -17,6 +17,7 @@ pub struct Word {
     bare: String,
     /// It is the first thing on a line after the first.
     begins_a_line: bool,
+    is_indented: bool,
 }
 
 impl Word {
@@ -68,23 +69,31 @@ impl Words {
         if let Some(word) = self.0.iter().find(is_expansion) {
             return Some(ShellSyntax(format!("`{}` is not expanded", word.bare)));
         }
+        if let Some(word) = self.0.iter().find(|word| word.bare.contains(['|', '>', '<'])) {
+            return Some(ShellSyntax(format!("`{}` is one argument", word.bare)));
+        }
         self.0.iter().any(|word| word.begins_a_line).then(|| ShellSyntax("its lines make one command".to_owned()))
     }
 
-    /// The words that begin its later lines and could be the names of programs.
+    /// The words that begin its later lines and could be the names of programs. An indented line is
+    /// taken to go on with the one before.
     pub fn line_starts(&self) -> impl Iterator<Item = &Word> {
-        self.0.iter().filter(|word| word.begins_a_line && !word.quoted && !word.bare.starts_with('-'))
+        self.0
+            .iter()
+            .filter(|word| word.begins_a_line && !word.is_indented && !word.quoted && !word.bare.starts_with('-'))
     }
 
     pub fn split(mut text: &str) -> Result<Self, TemplateError> {
         let (mut words, mut word, mut quote) = (Vec::new(), None::<Word>, None);
         let mut is_new_line = false;
+        let mut is_indented = false;
         while let Some(c) = text.chars().next() {
             if text.starts_with("{{") {
                 let word: &mut Word = word.get_or_insert_default();
                 text = word.template.push_placeholder(text)?;
                 word.bare.push('_');
-                is_new_line = false;
+                word.is_indented = is_indented;
+                word.begins_a_line |= std::mem::take(&mut is_new_line);
                 continue;
             }
             text = &text[c.len_utf8()..];
@@ -93,7 +102,8 @@ impl Words {
             match (quote, c, text.chars().next()) {
                 (None, ' ' | '\t' | '\n', _) => {
                     words.extend(word.take());
-                    is_new_line = c == '\n' && !words.is_empty();
+                    is_new_line |= c == '\n' && !words.is_empty();
+                    is_indented = c != '\n';
                     continue;
                 }
                 (None, '\'' | '"', _) => {
@@ -110,6 +120,7 @@ impl Words {
             if let Some(literal) = literal {
                 let word = word.get_or_insert_default();
                 word.template.push_text(literal.encode_utf8(&mut [0; 4]));
+                word.is_indented = is_indented;
                 word.bare.push(if is_bare { literal } else { '_' });
                 word.begins_a_line |= std::mem::take(&mut is_new_line);
             }

@@ -59,7 +59,7 @@ pub struct RunOptions {
     /// Start benchmarks at their stability repeat, from an earlier run's output or a summary.csv
     #[arg(long, value_name = "PATH")]
     pub repeat_from: Option<PathBuf>,
-    /// Finish the interrupted or killed run in this directory. With no selection, it takes that run's flags
+    /// Finish the interrupted or killed run in this directory. It takes that run's flags, before these
     #[arg(long, value_name = "DIR")]
     pub resume: Option<PathBuf>,
     /// Show the tests' output as it comes

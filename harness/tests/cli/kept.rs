@@ -110,11 +110,12 @@ fn another_plan_is_not_resumed_and_costs_nothing() {
     end(&sandbox, runner, Signal::SIGINT);
     let before = sandbox.read("out/results.json");
     sandbox.fabrun("run --resume out").exits(2).says("a secret, which is not on record");
-    sandbox.fabrun("run --resume out --all --skip [4]").exits(2).says("another plan");
-    sandbox.fabrun("run --resume out --all --shard 1/2").exits(2).says("another plan");
+    sandbox.fabrun("run --resume out --out other").exits(2).says("stays in its directory");
+    sandbox.fabrun("run --resume out --env MY_TOKEN=1 --skip [4]").exits(2).says("another plan");
+    sandbox.fabrun("run --resume out --env MY_TOKEN=1 --shard 1/2").exits(2).says("another plan");
     sandbox.fabrun("run --resume typo --all").exits(2).says("typo");
     sandbox.write("suites/s.yaml", sandbox.read("suites/s.yaml").replace("exit 1", "true"));
-    sandbox.fabrun("run --resume out --all").exits(2).says("another plan");
+    sandbox.fabrun("run --resume out --env MY_TOKEN=1").exits(2).says("another plan");
     assert_eq!(sandbox.read("out/results.json"), before);
     assert!(!sandbox.path("typo").exists());
 }
@@ -148,4 +149,31 @@ fn runs_that_save_one_baseline_at_once_all_get_into_it() {
         run.finish().exits(0);
     }
     assert_eq!(sandbox.json("b.json")["cases"].as_array().unwrap().len(), 8);
+}
+
+#[test]
+fn a_resumed_run_keeps_the_flags_that_are_not_repeated() {
+    let (sandbox, runner) = stuck_at_the_third("--suites suites/s.yaml --env A=1 --env MY_TOKEN=1");
+    end(&sandbox, runner, Signal::SIGKILL);
+    let ran = sandbox.start("run --resume out --suites suites/s.yaml --env MY_TOKEN=1 --env B=2").finish().exits(1);
+    assert_eq!(ran.process(3, 0)["env"], serde_json::json!({"A": "1", "MY_TOKEN": "***", "B": "2"}));
+    assert!(["A=1", "B=2"].iter().all(|word| ran.json["run"]["argv"].to_string().contains(word)));
+}
+
+#[test]
+fn a_run_of_the_last_failures_can_be_resumed() {
+    let sandbox = Sandbox::with_test("params: {n: [1, 2, 3]}, command: 'true'");
+    sandbox.write("fabrun-results/last-failed", "s::t[1]\ns::t[2]\n");
+    sandbox.run("--lf --out out").exits(0);
+    assert_eq!(sandbox.start("run --resume out").finish().exits(0).cases().len(), 2);
+}
+
+#[test]
+fn a_report_that_is_also_an_input_stays() {
+    let sandbox = Sandbox::with_test("command: 'true'");
+    sandbox.run("--out out").exits(0);
+    sandbox.fabrun("merge ./out missing --json out/results.json").exits(2);
+    sandbox.fabrun("run --baseline out/results.json --out out -m typo").exits(2);
+    sandbox.fabrun("run --compare=out/results.json --out out --typo").exits(2);
+    assert!(sandbox.path("out/results.json").exists());
 }

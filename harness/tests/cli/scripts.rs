@@ -25,7 +25,9 @@ fn shell_syntax_in_a_command_is_an_error_of_that_case(#[case] keys: &str, #[case
 }
 
 #[rstest]
-#[case(r#""echo '>' \\| \"&&\" tcp;ofi_rxm a|b""#, "> | && tcp;ofi_rxm a|b", 0)]
+#[case(r#""echo '>' \\| \"&&\" tcp;ofi_rxm""#, "> | && tcp;ofi_rxm", 0)]
+#[case("echo a|b", "a|b", 1)]
+#[case(r#""echo one\n  false""#, "one false", 1)]
 #[case("[echo, '>', $HOME]", "> $HOME", 0)]
 #[case("'echo {{ \">\" }}'", ">", 0)]
 #[case(r#""echo one \\\n false""#, "one false", 0)]
@@ -50,6 +52,10 @@ const AWKWARD: &str = r#"a  'b" $(touch ran) `touch ran`; touch ran * \"#;
 #[case("printf '%s\\n' '{{v}}'")]
 #[case("printf '%s\\n' \"$(printf %s {{v}})\"")]
 #[case("# it's {{v}}\nprintf '%s\\n' {{v}}")]
+#[case("true;# it's\nprintf '%s\\n' {{v}}")]
+#[case("printf '%s\\n' \"$(case a in a) printf %s {{v}};; esac)\"")]
+#[case("x=\"${{v}}\"; printf '%s\\n' \"${x#?}\"")]
+#[case("x=\"\\{{v}}\"; printf '%s\\n' \"${x#?}\"")]
 #[case("show() { printf '%s\\n' {{v}}; }\nshow other")]
 #[case("cat <<END\n{{v}}\nEND")]
 #[case("cat <<'END' >/dev/null\nit's\nEND\nprintf '%s\\n' {{v}}")]
@@ -65,6 +71,7 @@ fn arithmetic_takes_whole_numbers_only() {
     let sandbox = with_script("echo $(( ({{v}} + 1) * 2 )) {{v}}");
     assert_eq!(sandbox.run("--set v=20").exits(0).output(0, 0), "42 20\n");
     sandbox.run("--set 'v=a[$(touch ran)]'").exits(1).says("not a whole number");
+    sandbox.run("--set v=010").exits(1).says("not a whole number");
     assert!(!sandbox.path("ran").exists());
 }
 
