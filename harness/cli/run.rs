@@ -19,13 +19,13 @@ use crate::input::InputError;
 use crate::model::file_name;
 use crate::report::failure::Rerun;
 use crate::report::files::{self, Format, ReportFiles};
-use crate::report::journal::{self, Journal};
+use crate::report::journal::Journal;
 use crate::report::terminal::{Terminal, slowest, warn};
 use crate::report::{Reporter, hosts};
 use crate::schedule::inbox::Inbox;
 use crate::schedule::job::Job;
 use crate::schedule::scheduler::{self, Pace};
-use crate::stored::results::{JOURNAL_ENDING, REPORT};
+use crate::stored::results::{JOURNAL_ENDING, REPORT, keep_journal};
 use crate::stored::{last_failed, results_base};
 use crate::{interrupt, stored};
 
@@ -122,7 +122,7 @@ impl<'a> Runner<'a> {
             report = resume::finished_part(directory, &prepared.plan_record(), pace.repetitions)?;
             let finished: HashSet<&str> = report.cases.iter().map(|case| case.id.as_str()).collect();
             jobs.retain(|job| !finished.contains(job.case.id.as_str()));
-        } else if let Some(kept) = journal::keep_earlier(&journal_path)? {
+        } else if let Some(kept) = keep_journal(&journal_path)? {
             warn(&format!("an earlier run here did not finish; its results are kept in {}", kept.display()));
         }
         let finished = std::mem::take(&mut report.cases);

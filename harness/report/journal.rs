@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -11,24 +11,12 @@ use super::files::{is_at, open};
 use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
 use crate::input::InputError;
-use crate::stored::results::JOURNAL_ENDING;
 
 pub struct Journal {
     path: PathBuf,
     file: File,
     /// What a full disk has not taken yet.
     unwritten: Vec<u8>,
-}
-
-/// Moves the journal of a killed run out of the way. Returns its new path.
-pub fn keep_earlier(path: &Path) -> Result<Option<PathBuf>, InputError> {
-    let Ok(found) = path.metadata() else { return Ok(None) };
-    let written: chrono::DateTime<chrono::Utc> = found.modified().map_or_else(|_| chrono::Utc::now(), Into::into);
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.trim_end_matches(JOURNAL_ENDING);
-    let kept = path.with_file_name(format!("{name}{}.{JOURNAL_ENDING}", written.format("%Y%m%d-%H%M%S%.3f")));
-    std::fs::rename(path, &kept).map_err(|error| InputError::at(path.display(), format!("cannot move it: {error}")))?;
-    Ok(Some(kept))
 }
 
 impl Journal {

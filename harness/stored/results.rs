@@ -81,3 +81,14 @@ pub fn read_file(path: &Path) -> Result<RunReport, InputError> {
 pub fn says_killed(error: &str) -> bool {
     error.starts_with("the run of ") && error.ends_with(UNFINISHED)
 }
+
+/// Moves the journal of a killed run out of the way. Returns its new path.
+pub fn keep_journal(path: &Path) -> Result<Option<PathBuf>, InputError> {
+    let Ok(found) = path.metadata() else { return Ok(None) };
+    let written: chrono::DateTime<chrono::Utc> = found.modified().map_or_else(|_| chrono::Utc::now(), Into::into);
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.trim_end_matches(JOURNAL_ENDING);
+    let kept = path.with_file_name(format!("{name}{}.{JOURNAL_ENDING}", written.format("%Y%m%d-%H%M%S%.3f")));
+    std::fs::rename(path, &kept).map_err(|error| InputError::at(path.display(), format!("cannot move it: {error}")))?;
+    Ok(Some(kept))
+}

@@ -11,6 +11,7 @@ use ssh2::{CheckResult, KnownHostFileKind, Session};
 
 use super::config::HostConfig;
 use crate::model::glob_matches;
+use crate::report::terminal::warn;
 use crate::sys::lock;
 
 pub const UNKNOWN_KEY_REMEDY: &str = "connect once with ssh to record it, or pass --accept-new-host-keys";
@@ -108,9 +109,10 @@ impl KnownHostsFiles {
         files.remove(path);
         let is_unterminated = std::fs::read(path).is_ok_and(|text| text.last().is_some_and(|&byte| byte != b'\n'));
         let line = format!("{}{line}\n", if is_unterminated { "\n" } else { "" });
-        let _ = path.parent().map(std::fs::create_dir_all);
-        if let Ok(mut file) = std::fs::File::options().append(true).create(true).open(path) {
-            let _ = file.write_all(line.as_bytes());
+        let directory = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+        let file = directory.and_then(|()| std::fs::File::options().append(true).create(true).open(path));
+        if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
+            warn(&format!("warning: cannot record a host's key in {}: {error}", path.display()));
         }
     }
 }

@@ -27,6 +27,7 @@ fn pages() -> Vec<(PathBuf, String)> {
 /// their lines with any times, and `sh` blocks, which need a cluster, are only planned, with the built-in suites.
 fn the_examples_run() {
     let block = Regex::new(r"(?s)```(\w+)\n(.*?)```").unwrap();
+    let report_flag = Regex::new(r" --(html|junit-xml|markdown|out|save-baseline) \S+").unwrap();
     for (path, text) in pages() {
         let sandbox = Sandbox::new();
         sandbox.program("fabrun", r#"exec "$EXE" "$@""#);
@@ -38,6 +39,7 @@ fn the_examples_run() {
                     for command in body.lines().filter(|line| line.starts_with("fabrun run")) {
                         let planned =
                             command.replace("fabrun run ", "fabrun plan ").replacen(" -t ", " --dry-run -t ", 1);
+                        let planned = report_flag.replace_all(&planned, "");
                         shell(&format!("mkdir -p elsewhere && cd elsewhere && {planned}")).exits(0);
                     }
                 }
