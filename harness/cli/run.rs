@@ -13,7 +13,7 @@ use crate::execute::attempt::Run;
 use crate::execute::leases;
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
-use crate::format::run::{FORMAT_VERSION, RunHeader, RunReport};
+use crate::format::run::{FORMAT_VERSION, JournalError, RunHeader, RunReport};
 use crate::host::survey;
 use crate::input::InputError;
 use crate::model::file_name;
@@ -146,6 +146,8 @@ impl<'a> Runner<'a> {
         }
         let cases = scheduler::run(&run, &jobs, pace, &prepared.policy, inbox, &mut |event| {
             if let Event::Finished(case) = event {
+                // They go first, so that a case is never on record without the errors that it left.
+                keep_errors(context.take_errors(), &mut report.errors, &mut journal);
                 keep(case, &mut journal);
             }
             reporter.event(event);
@@ -173,7 +175,7 @@ impl<'a> Runner<'a> {
             ));
         }
 
-        report.errors.extend(context.take_errors());
+        keep_errors(context.take_errors(), &mut report.errors, &mut journal);
         report.errors.extend(leases::check_files(&context.fleet));
         report.errors.extend(context.fleet.failures().iter().map(ToString::to_string));
         let retries = context.fleet.retry_statistics();
@@ -217,6 +219,18 @@ fn keep(case: &CaseResult, journal: &mut Journal) {
     if case.is_bad() {
         // A failure here shows again when the file is brought up to date at the end.
         let _ = last_failed::add(&results_base(), &case.id);
+    }
+}
+
+fn keep_errors(new: Vec<String>, all: &mut Vec<String>, journal: &mut Journal) {
+    for error in new {
+        if all.contains(&error) {
+            continue;
+        }
+        all.push(error.clone());
+        if let Some(news) = journal.add(&JournalError { error }) {
+            warn(&news);
+        }
     }
 }
 

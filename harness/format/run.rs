@@ -108,6 +108,13 @@ impl Comparison {
     }
 }
 
+/// A line of the journal that holds one of the run's `errors`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JournalError {
+    pub error: String,
+}
+
 /// A whole plan or run.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunReport {

@@ -36,10 +36,10 @@ impl Journal {
         Ok(journal)
     }
 
-    /// Returns what the user must be told: that writing has begun to fail, or works again.
-    pub fn add(&mut self, case: &CaseResult) -> Option<String> {
+    /// Takes a `CaseResult` or a `JournalError`. Returns what the user must be told: that writing has begun to fail, or works again.
+    pub fn add(&mut self, line: &impl Serialize) -> Option<String> {
         let was_behind = !self.unwritten.is_empty();
-        let written = self.append(case);
+        let written = self.append(line);
         let path = self.path.display();
         match written {
             Err(error) if !was_behind => {

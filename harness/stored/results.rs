@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::format::case::CaseResult;
-use crate::format::run::{FORMAT_VERSION, RunReport};
+use crate::format::run::{FORMAT_VERSION, JournalError, RunReport};
 use crate::input::{InputError, read_text_up_to};
 
 const MAX_REPORT_BYTES: u64 = 2 << 30;
@@ -66,7 +66,12 @@ pub fn read_file(path: &Path) -> Result<RunReport, InputError> {
     let mut report: RunReport = serde_json::from_str(head).map_err(unreadable)?;
     if is_journal {
         // The last line may have been cut.
-        report.cases.extend(rest.lines().filter_map(|line| serde_json::from_str(line).ok()));
+        for line in rest.lines() {
+            match serde_json::from_str(line) {
+                Ok(JournalError { error }) => report.errors.push(error),
+                Err(_) => report.cases.extend(serde_json::from_str(line).ok()),
+            }
+        }
         report.errors.push(format!("the run of {} {UNFINISHED}", path.display()));
         let planned = report.plan.iter().flat_map(|plan| &plan.ids);
         let known: HashSet<&String> = report.cases.iter().map(|case| &case.id).collect();

@@ -177,3 +177,16 @@ fn a_report_that_is_also_an_input_stays() {
     sandbox.fabrun("run --compare=out/results.json --out out --typo").exits(2);
     assert!(sandbox.path("out/results.json").exists());
 }
+
+#[test]
+fn an_error_of_the_run_outlasts_a_kill() {
+    let stuck = "test -e go || { touch stuck; sleep 600; }";
+    let tests = format!("tests: [{{name: a, fixtures: f, command: 'true'}}, {{name: b, script: '{stuck}'}}]");
+    let sandbox = Sandbox::with_suite(&tests);
+    sandbox.write("fixtures/f.yaml", "fixtures: {f: {teardown: 'false'}}");
+    let runner = sandbox.start("run --all -j 1 --out out");
+    sandbox.wait_for("stuck");
+    end(&sandbox, runner, Signal::SIGKILL);
+    let ran = sandbox.start("run --resume out").finish().exits(3).says("after s::a");
+    assert_eq!(ran.outcomes(), ["passed"; 2]);
+}
