@@ -1,7 +1,10 @@
 //! Thin wrappers around the system calls that several modules need.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -61,6 +64,14 @@ pub fn allow_open_files(count: usize) -> usize {
     let wanted = hard.min(count as u64);
     let is_raised = soft < wanted && setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok();
     usize::try_from(if is_raised { wanted } else { soft }).unwrap_or(usize::MAX)
+}
+
+/// Whether the path still leads to this file.
+pub fn is_at(path: &Path, file: &File) -> bool {
+    match (file.metadata(), path.metadata()) {
+        (Ok(own), Ok(found)) => (own.dev(), own.ino()) == (found.dev(), found.ino()),
+        _ => false,
+    }
 }
 
 /// Locks a mutex. A panic in another thread is reported there and is no reason to fail here too.

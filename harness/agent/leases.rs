@@ -21,6 +21,7 @@ use tempfile::TempDir;
 use super::protocol::{Claim, Granted, Id, LeaseRequest, Mode, Reply};
 use super::{sockets, tree};
 use crate::model::stable_hash;
+use crate::sys::is_at;
 
 /// Below Linux's ephemeral range, so that no outgoing connection takes a leased port.
 const PORTS: Range<u16> = 20000..30000;
@@ -87,7 +88,7 @@ impl Leases {
     }
 
     fn take_all(&mut self, id: Id, request: &LeaseRequest) -> Result<Granted, Reply> {
-        if !self.is_in_place() {
+        if !is_at(&self.path, &self.file) {
             let path = self.path.display();
             return Err(Reply::Failed(format!("{path} has been removed or replaced, so other runs are not kept out")));
         }
@@ -114,13 +115,6 @@ impl Leases {
             self.granted.entry(id).or_default().1 = Some(tmp);
         }
         Ok(granted)
-    }
-
-    fn is_in_place(&self) -> bool {
-        match (self.file.metadata(), self.path.metadata()) {
-            (Ok(own), Ok(found)) => (own.dev(), own.ino()) == (found.dev(), found.ino()),
-            _ => false,
-        }
     }
 
     fn claim(&mut self, id: Id, claim: &Claim, holder: &str) -> Result<(), Reply> {

@@ -3,12 +3,12 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{html, junit, markdown};
 use crate::format::run::RunReport;
 use crate::input::InputError;
+use crate::sys::is_at;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -56,21 +56,13 @@ fn empty(path: &Path, file: &File) -> io::Result<()> {
     if is_own_file(path, file) { file.set_len(0) } else { Ok(()) }
 }
 
-fn cannot_write(path: &Path, error: &io::Error) -> InputError {
+pub fn cannot_write(path: &Path, error: &io::Error) -> InputError {
     InputError::at(path.display(), format!("cannot write it: {error}"))
 }
 
 /// A file system without locks cannot tell.
 fn is_in_use(file: &File) -> bool {
     matches!(file.try_lock(), Err(TryLockError::WouldBlock))
-}
-
-/// Whether the path still leads to this file.
-pub fn is_at(path: &Path, file: &File) -> bool {
-    match (file.metadata(), path.metadata()) {
-        (Ok(own), Ok(found)) => (own.dev(), own.ino()) == (found.dev(), found.ino()),
-        _ => false,
-    }
 }
 
 /// Hides a report of an earlier run, so that it cannot pass for this one's. Returns its new path.

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::files::{is_at, open};
+use super::files::{cannot_write, open};
 use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
 use crate::input::InputError;
+use crate::sys::is_at;
 
 pub struct Journal {
     path: PathBuf,
@@ -32,7 +33,7 @@ impl Journal {
             }
             std::fs::rename(&draft, &journal.path)
         };
-        begin().map_err(|error| InputError::at(draft.display(), format!("cannot write it: {error}")))?;
+        begin().map_err(|error| cannot_write(&draft, &error))?;
         Ok(journal)
     }
 

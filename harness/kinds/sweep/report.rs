@@ -34,7 +34,7 @@ pub fn conclude(found: &Attribution, rounds: &Rounds, result: &mut CaseResult) -
         undecided,
     });
 
-    if let Some((set, trouble)) = &rounds.first_trouble {
+    if let Some((set, trouble)) = rounds.first_trouble() {
         if trouble.outcome == Outcome::Skipped && rounds.size_bytes.is_none() {
             return trouble.clone();
         }

@@ -20,24 +20,13 @@ pub struct Rounds<'a> {
     pub size_bytes: Option<u64>,
     /// Those at that size.
     pub samples: Vec<Sample>,
-    /// The first launch that failed, or else the first that skipped.
-    pub first_trouble: Option<(Hosts, Verdict)>,
-    /// All that failed or skipped.
+    /// The launches that failed or skipped.
     pub troubles: Vec<(Hosts, Verdict)>,
 }
 
 impl<'a> Rounds<'a> {
     pub fn new(workload: &'a Workload, meter: &'a Meter, attempt: &'a Attempt) -> Self {
-        Self {
-            workload,
-            meter,
-            attempt,
-            launched: 0,
-            size_bytes: None,
-            samples: Vec::new(),
-            first_trouble: None,
-            troubles: Vec::new(),
-        }
+        Self { workload, meter, attempt, launched: 0, size_bytes: None, samples: Vec::new(), troubles: Vec::new() }
     }
 
     /// The names of hosts that are given by their positions in the sweep.
@@ -64,7 +53,7 @@ impl<'a> Rounds<'a> {
             match self.compared_time(&measured) {
                 Ok(time) => times.push(time),
                 Err(verdict) if matches!(verdict.outcome, Outcome::Failed | Outcome::Skipped) => {
-                    self.note_trouble(set, verdict);
+                    self.troubles.push((set.clone(), verdict));
                     times.push(f64::INFINITY);
                 }
                 Err(verdict) => return Err(Abort::Verdict(verdict)),
@@ -113,12 +102,9 @@ impl<'a> Rounds<'a> {
         Ok(time)
     }
 
-    fn note_trouble(&mut self, set: &Hosts, verdict: Verdict) {
-        self.troubles.push((set.clone(), verdict.clone()));
-        let is_graver = |(_, known): &(Hosts, Verdict)| known.outcome == Outcome::Skipped && verdict.outcome.is_bad();
-        if self.first_trouble.as_ref().is_none_or(is_graver) {
-            self.first_trouble = Some((set.clone(), verdict));
-        }
+    /// The first launch that failed, or else the first that skipped.
+    pub fn first_trouble(&self) -> Option<&(Hosts, Verdict)> {
+        self.troubles.iter().find(|(_, verdict)| verdict.outcome.is_bad()).or(self.troubles.first())
     }
 }
 
