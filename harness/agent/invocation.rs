@@ -35,13 +35,14 @@ pub fn name_of(entry: &CString) -> &[u8] {
 
 impl Invocation {
     /// Adds this process's variables, which a launcher has set. The search paths stay, since a
-    /// launcher's are not a login shell's.
+    /// launcher's are not a login shell's, and so do the visible devices, which `{{device}}` counts in.
     pub fn inherit_again(&mut self) {
         for added in std::env::vars_os().filter_map(|(name, value)| entry(name, value)) {
             let is_alike = |other: &CString| name_of(other) == name_of(&added);
             match self.inherited.iter().position(is_alike) {
                 _ if self.own.iter().any(is_alike) => {}
                 Some(_) if matches!(name_of(&added), b"PATH" | b"LD_LIBRARY_PATH") => {}
+                Some(_) if name_of(&added).ends_with(b"_VISIBLE_DEVICES") => {}
                 Some(position) => self.inherited[position] = added,
                 None => self.inherited.push(added),
             }

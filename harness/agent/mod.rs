@@ -152,6 +152,7 @@ impl Agent {
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             executable: std::env::current_exe()?.display().to_string(),
             shell: std::env::var("SHELL").ok().or_else(account).unwrap_or_else(|| "/bin/sh".to_owned()),
+            path: std::env::var("PATH").unwrap_or_default(),
             system: system::describe()?,
         })
     }

@@ -11,7 +11,7 @@ use crate::model::exit::Exit;
 
 /// An installed `fabrun` serves as the agent only if it prints this. Raise the second part with
 /// any change to this file.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 /// Sets what `fabrun environment` prints apart from what a shell's profile does.
 pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -110,6 +110,8 @@ pub struct Hello {
     pub cores: usize,
     pub executable: String,
     pub shell: String,
+    /// The agent's own PATH.
+    pub path: String,
     pub system: System,
 }
 

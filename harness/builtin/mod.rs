@@ -51,6 +51,10 @@ enum Builtin {
     States {
         pids: Vec<i32>,
     },
+    /// Print the address of each name, or an empty line where it has none
+    Resolve {
+        names: Vec<String>,
+    },
     /// Print the environment, after a marker that sets it apart from what a profile prints
     Environment,
 }
@@ -65,6 +69,7 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::States { pids } => inspect::print_states(&pids),
         Builtin::GpuHealth { uuid } => gpu_health::run(&uuid),
         Builtin::Environment => print_environment(),
+        Builtin::Resolve { names } => print_addresses(&names),
         Builtin::Devices { kind } => devices::run(kind),
         Builtin::Probe(probe) => probe.run(),
         Builtin::Worker(worker) => worker.run(),
@@ -86,6 +91,21 @@ fn keep_rank(launcher: Launcher, token: &str) -> io::Result<Exit> {
     let rank = launcher.rank_variables().iter().find_map(|name| std::env::var(name).ok());
     let rank = rank.ok_or_else(|| io::Error::other(format!("{} gave this process no rank", launcher.name())))?;
     agent::guest::attend(&agent::guest::name(token, &rank))
+}
+
+fn print_addresses(names: &[String]) -> io::Result<()> {
+    // Side by side, since each may take the resolver's whole timeout.
+    std::thread::scope(|scope| {
+        let look_up = |name| std::thread::Builder::new().spawn_scoped(scope, move || probe::channel::resolve(name, 0));
+        let lookups = names.iter().map(String::as_str).map(look_up).collect::<io::Result<Vec<_>>>()?;
+        for lookup in lookups {
+            match lookup.join() {
+                Ok(Ok(address)) => say(address.ip().to_string())?,
+                _ => say("")?,
+            }
+        }
+        Ok(())
+    })
 }
 
 fn print_environment() -> io::Result<()> {

@@ -9,7 +9,7 @@ use super::preview::print_lines;
 use crate::format::run::RunReport;
 use crate::input::InputError;
 use crate::kinds;
-use crate::plan::hosts::HostsFile;
+use crate::plan::hosts::file::HostsFile;
 use crate::suite::exclusions::ExclusionFile;
 use crate::suite::file::SuiteFile;
 use crate::suite::fixtures::Fixtures;

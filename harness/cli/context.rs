@@ -15,6 +15,7 @@ use crate::host::fleet::Fleet;
 use crate::host::slurm;
 use crate::host::transport::{Transport, TransportKind, TransportSettings};
 use crate::input::{self, InputError};
+use crate::report::terminal::warn;
 use crate::stored::results_base;
 
 /// Who has started this process, as far as that changes how it runs.
@@ -35,10 +36,14 @@ pub fn new_run(
     notify: Notify,
 ) -> Result<Arc<Run>, InputError> {
     let mut site = prepared.site.clone();
-    if slurm_nodes(&options.hosts).is_some() {
-        slurm::look_up_addresses(&mut Arc::make_mut(&mut site).hosts);
+    let transport = transport(&options.hosts, caller)?;
+    if transport.settings.kind == Some(TransportKind::Srun) {
+        if let Some(warning) = slurm::version_warning() {
+            warn(&format!("warning: {warning}"));
+        }
+        slurm::look_up(&mut Arc::make_mut(&mut site).hosts);
     }
-    let fleet = Fleet::new(&site, transport(&options.hosts, caller)?, notify.clone());
+    let fleet = Fleet::new(&site, transport, notify.clone());
     let settings = settings(options, prepared, caller);
     let context = Arc::new(Context::new(site, fleet, settings, prepared.fixtures.clone(), notify));
     let vars = prepared.inputs.scope(&prepared.fixtures, &Default::default());

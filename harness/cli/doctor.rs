@@ -7,6 +7,7 @@ use indicatif::ProgressBar;
 
 use super::context::{Caller, new_run};
 use super::options::Options;
+use super::peers::{PeerNames, examine_names};
 use super::prepare::Prepared;
 use super::preview::print_lines;
 use super::status;
@@ -19,6 +20,7 @@ use crate::host::handle::QUERY_TIMEOUT;
 use crate::host::survey::{self, Libfabric};
 use crate::input::InputError;
 use crate::model::Memory;
+use crate::model::devices::TroubleKind;
 use crate::model::exit::Exit;
 use crate::plan::launch::Commands;
 use crate::report::files::{Format, ReportFiles};
@@ -87,7 +89,19 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
         let record = options.reports.files.json.is_some().then(|| doctor.record(host, &diagnosis));
         (diagnosis, record)
     });
-    let (all, records): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+    let (mut all, mut records): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+    // A host's address is known only once it has been reached, so this is a second visit.
+    for (position, PeerNames { problems, notes }) in examine_names(fleet, &run.context.site).into_iter().enumerate() {
+        for problem in problems {
+            if let Some(record) = &mut records[position] {
+                record.judge(HostVerdict::Suspect, Some(problem.clone()));
+            }
+            all[position].fix(problem);
+        }
+        for note in notes {
+            all[position].say(format!("note: {note}"));
+        }
+    }
     bar.finish_and_clear();
     let report = RunReport {
         version: FORMAT_VERSION,
@@ -144,6 +158,12 @@ impl Doctor<'_> {
         }
         self.examine_programs(host, diagnosis)?;
         self.examine_libfabric(host, diagnosis)?;
+        self.examine_devices(host, diagnosis);
+        Ok(())
+    }
+
+    fn examine_devices(&self, host: &Host, diagnosis: &mut Diagnosis) {
+        let mut gpus = 0;
         for kind in Memory::DEVICES {
             match host.inventory(kind) {
                 Ok(inventory) => {
@@ -151,11 +171,23 @@ impl Doctor<'_> {
                     for device in survey::describe_devices(host, kind, &inventory, self.provider.unwrap_or_default()) {
                         diagnosis.say(format!("  {device}"));
                     }
+                    for trouble in &inventory.troubles {
+                        match trouble.kind {
+                            TroubleKind::Setting => diagnosis.say(format!("note: {}", trouble.message)),
+                            TroubleKind::Missing | TroubleKind::Broken => diagnosis.fix(&trouble.message),
+                        }
+                    }
+                    gpus += inventory.visible.len();
                 }
                 Err(error) => diagnosis.fix(error),
             }
         }
-        Ok(())
+        // An inventory with some of the job's GPUs has said so itself.
+        if gpus == 0
+            && let Some(shortfall) = host.unseen_gpus(0)
+        {
+            diagnosis.fix(shortfall);
+        }
     }
 
     fn examine_programs(&self, host: &Host, diagnosis: &mut Diagnosis) -> Result<(), HostError> {

@@ -10,6 +10,7 @@ mod flags;
 mod legacy;
 mod libtest;
 mod options;
+mod peers;
 pub mod prepare;
 mod preview;
 mod reports;

@@ -71,7 +71,7 @@ impl<'a> Runner<'a> {
         for finding in options.files.misplaced_assignments() {
             warn(&finding);
         }
-        for warning in prepared.warnings.iter().chain(&options.idle_flags()) {
+        for warning in prepared.warnings.iter().chain(&options.idle_flags()).chain(&options.selection.shard_warning()) {
             warn(&format!("warning: {warning}"));
         }
         // Opening the reports would make the directory.

@@ -7,7 +7,8 @@ use crate::host::slurm;
 use crate::host::transport::{self, TransportKind};
 use crate::input::InputError;
 use crate::plan::demand::HostChoices;
-use crate::plan::hosts::{self, HostSpec};
+use crate::plan::hosts::spec::{HostSpec, prefix};
+use crate::plan::hosts::{file, list};
 use crate::plan::site::Site;
 use crate::suite::words::Words;
 
@@ -24,8 +25,8 @@ pub fn site(options: &Options) -> Result<Site, InputError> {
         if host.binpath.is_none() {
             host.binpath.clone_from(&commands.binpath);
         }
-        if let (None, Some(prefix)) = (&host.command, &options.hosts.transport_command) {
-            let filled = Words::split(prefix).and_then(|words| hosts::prefix(&words, host));
+        if let (None, Some(command)) = (&host.command, &options.hosts.transport_command) {
+            let filled = Words::split(command).and_then(|words| prefix(&words, host));
             host.command = Some(filled.map_err(|why| InputError::at("--transport-command", why))?);
         }
     }
@@ -67,8 +68,8 @@ pub fn start_local_agent_early(flags: &HostOptions) {
 
 fn host_specs(flags: &HostOptions) -> Result<Vec<HostSpec>, InputError> {
     let listed = match (&flags.hosts, slurm_nodes(flags)) {
-        (Some(given), _) => hosts::read(given)?,
-        (None, Some(nodes)) => hosts::from_list(&nodes).map_err(|why| InputError::at("SLURM_JOB_NODELIST", why))?,
+        (Some(given), _) => file::read(given)?,
+        (None, Some(nodes)) => list::from_list(&nodes).map_err(|why| InputError::at("SLURM_JOB_NODELIST", why))?,
         (None, None) if flags.transport == Some(TransportKind::Srun) && flags.server.is_none() => {
             return Err(InputError::at("--transport srun", "this is not a Slurm job; run it under sbatch or salloc"));
         }

@@ -1,5 +1,6 @@
 //! What all parts of a run share.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use super::settings::Settings;
@@ -20,15 +21,21 @@ pub struct Context {
     pub notify: Notify,
     /// What fails the run apart from its cases.
     errors: Mutex<Vec<String>>,
+    mentioned: Mutex<HashSet<String>>,
 }
 
 impl Context {
     pub fn new(site: Arc<Site>, fleet: Fleet, settings: Settings, definitions: Arc<Fixtures>, notify: Notify) -> Self {
-        Self { site, fleet, settings, definitions, notify, errors: Mutex::default() }
+        Self { site, fleet, settings, definitions, notify, errors: Mutex::default(), mentioned: Mutex::default() }
     }
 
     pub fn note(&self, text: String) {
         (self.notify)(Event::Note(text));
+    }
+
+    /// For a warning that many cases could give.
+    pub fn is_first_mention(&self, warning: &str) -> bool {
+        lock(&self.mentioned).insert(warning.to_owned())
     }
 
     pub fn fail_run(&self, error: impl ToString) {

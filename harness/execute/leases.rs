@@ -1,23 +1,27 @@
 //! Takes all of a case's leases, or none. The dispatcher keeps a run's own cases apart; leases keep
 //! them apart from other runs'.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::abort::Abort;
 use super::context::Context;
+use super::devices::{self, DeviceLease};
 use crate::agent::protocol::{Claim, Granted, LeaseRequest, Mode, Reply, Request};
 use crate::host::error::HostError;
 use crate::host::fleet::Fleet;
 use crate::host::handle::Host;
 use crate::host::link::{Lease, Link};
 use crate::interrupt;
-use crate::model::devices::Inventory;
+use crate::model::Role;
+use crate::model::neuron::TooFewCores;
+use crate::model::ranks::StartError;
 use crate::model::verdict::Cause;
 use crate::plan::case::Case;
 use crate::plan::launch::{Commands, Grant};
-use crate::plan::placement::{DeviceRequest, Placement};
+use crate::plan::pinning::{self, DeviceUser};
+use crate::plan::placement::Placement;
 
 /// Every case shares this lock, and an exclusive one holds it alone.
 const HOST: &str = "the host";
@@ -226,31 +230,49 @@ impl Wanted<'_> {
     ) -> Result<(Lease, Granted), Abort> {
         let Context { fleet, settings, site, .. } = self.context;
         let commands = Commands { site, case: self.case, placements: self.placements };
-        let mut users: Vec<(usize, DeviceRequest, Arc<Inventory>)> = Vec::new();
+        let mut inventories = Vec::new();
         for &position in &machine.processes {
-            let placement = &self.placements[position];
+            let placement = self.placements[position];
             if let Some(wanted) = placement.device {
-                users.push((position, wanted, fleet[placement.host].inventory(wanted.kind)?));
+                let inventory = devices::inventory(self.context, self.case, self.placements, placement, wanted.kind)?;
+                inventories.push((position, inventory));
             }
         }
-        let most_devices = users.iter().map(|(.., inventory)| inventory.visible.len()).max().unwrap_or(1);
+        let most_devices = inventories.iter().map(|(_, inventory)| inventory.visible.len()).max().unwrap_or(1);
         let last_to_try = self.device + if settings.pin_free { most_devices - 1 } else { 0 };
         let mut device = self.device;
         loop {
-            let mut names = BTreeSet::new();
-            for (position, wanted, inventory) in &users {
-                let first = wanted.first.unwrap_or(device) % inventory.visible.len();
-                let grant = grants.entry(*position).or_default();
-                commands.pin(grant, &self.placements[*position], wanted.kind, inventory, first);
-                let used = (first..inventory.visible.len()).take(wanted.count);
-                names.extend(used.map(|index| inventory.lease_name(wanted.kind, index)));
+            let mut users = Vec::new();
+            for (position, inventory) in &inventories {
+                users.extend(DeviceUser::new(self.placements[*position], inventory, device));
             }
+            let pinnings = pinning::pin(&users).map_err(|why| self.cannot_fit(machine, &why))?;
+            let mut leases = BTreeSet::new();
+            for (((position, _), user), pinning) in inventories.iter().zip(&users).zip(pinnings) {
+                commands.give(grants.entry(*position).or_default(), user, pinning);
+                let lease = |index| DeviceLease::new(user.inventory, user.kind, index, settings.device_share);
+                leases.extend(user.devices.clone().map(lease));
+            }
+            // Two hosts on one machine may number one device differently.
+            let mut identities = HashSet::new();
+            leases.retain(|lease| lease.identity.is_none() || identities.insert(lease.identity.clone()));
             let mut claims = self.machine_claims(machine);
-            claims.extend(names.into_iter().flat_map(|name| device_claims(name, settings.device_share)));
+            claims.extend(leases.iter().flat_map(DeviceLease::claims));
             match take(&fleet[machine.hosts[0]], LeaseRequest { claims, ..request.clone() }) {
                 Err(Abort::Blocked(_)) if device < last_to_try => device += 1,
+                Err(Abort::Blocked(why)) => return Err(Abort::Blocked(with_numbers(why, &leases))),
                 done => return done,
             }
+        }
+    }
+
+    /// Ranks have asked for what the host cannot give. For a pair, the host just lacks what it takes.
+    fn cannot_fit(&self, machine: &Machine, why: &TooFewCores) -> Abort {
+        let reason = format!("on {}, {why}", self.context.fleet[machine.hosts[0]].name());
+        if self.placements[0].role == Role::Rank {
+            Abort::NotStarted(StartError::CannotFit(reason))
+        } else {
+            Abort::skip(Cause::NoDevice, reason)
         }
     }
 
@@ -266,6 +288,16 @@ impl Wanted<'_> {
         }
         claims
     }
+}
+
+/// Calls the devices in a refusal by their numbers.
+fn with_numbers(mut refusal: String, leases: &BTreeSet<DeviceLease>) -> String {
+    for lease in leases {
+        if let Some(identity) = &lease.identity {
+            refusal = refusal.replace(&format!("{identity} "), &format!("{} ", lease.numbered));
+        }
+    }
+    refusal
 }
 
 /// A port apart from the case's own, and with `tmp` a directory too.
@@ -296,17 +328,4 @@ pub fn check_files(fleet: &Fleet) -> Vec<String> {
         _ => None,
     };
     fleet.map("checking leases", &fleet.hosts, objection).into_iter().flatten().collect()
-}
-
-/// A run that shares devices still keeps off one that another run holds alone.
-fn device_claims(name: String, share: usize) -> Vec<Claim> {
-    if share == 1 {
-        return vec![Claim::one(name, Mode::Exclusive)];
-    }
-    let shares = Claim {
-        names: (1..=share).map(|number| format!("share {number} of {name}")).collect(),
-        count: 1,
-        mode: Mode::Exclusive,
-    };
-    vec![Claim::one(name, Mode::Shared), shares]
 }

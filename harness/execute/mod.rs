@@ -4,6 +4,7 @@ pub mod abort;
 pub mod attempt;
 pub mod capture;
 pub mod context;
+pub mod devices;
 mod evidence;
 mod facts;
 pub mod fixtures;

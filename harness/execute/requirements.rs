@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::abort::Abort;
 use super::context::Context;
+use super::devices;
 use super::facts::Facts;
 use crate::agent::protocol::Program;
 use crate::host::handle::Host;
@@ -206,7 +207,7 @@ impl Requirements<'_> {
         if let Some(request) = placement.device
             && self.context.fleet[placement.host].inventory(request.kind)?.visible.is_empty()
         {
-            return Err(Abort::skip(Cause::NoDevice, format!("no {} device", request.kind.name())));
+            return Err(devices::absence(self.context, &[placement.host], request.kind));
         }
         Ok(())
     }

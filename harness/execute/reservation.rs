@@ -1,12 +1,11 @@
 //! All that comes before and after a case's processes: requirements, leases, fixtures and assertions.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::abort::Abort;
 use super::attempt::Attempt;
 use super::context::Context;
+use super::devices::wait_for_neuron_devices;
 use super::facts::Facts;
 use super::fixtures::case::CaseFixtures;
 use super::fixtures::instance::TearDownError;
@@ -14,7 +13,6 @@ use super::leases::{Held, HostUse, Wanted};
 use super::process_set::ProcessSet;
 use super::requirements::{Requirements, Step};
 use crate::format::case::CaseResult;
-use crate::interrupt;
 use crate::model::finding::{Code, Finding, Subject};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 use crate::model::{Memory, Role};
@@ -61,38 +59,9 @@ impl Reservation {
             fixtures: CaseFixtures::default(),
             held,
         };
-        reservation.wait_for_neuron_devices()?;
+        wait_for_neuron_devices(context, placements, &reservation.held.grants)?;
         attempt.announce();
         Ok(reservation)
-    }
-
-    /// A Neuron core has one owner, and the last one may be slow to let go or may not be ours.
-    fn wait_for_neuron_devices(&self) -> Result<(), Abort> {
-        let mut by_host = BTreeMap::<usize, Vec<usize>>::new();
-        for (placement, grant) in self.placements.iter().zip(&self.held.grants) {
-            if let (Some(request), Some(device)) = (placement.device, &grant.device)
-                && request.kind == Memory::Neuron
-            {
-                by_host.entry(placement.host).or_default().push(device.index);
-            }
-        }
-        let started = Instant::now();
-        let limit = self.context.settings.device_wait;
-        let fleet = &self.context.fleet;
-        let wait = |(host, wanted): &(usize, Vec<usize>)| loop {
-            let devices = fleet[*host].look_for_devices(Memory::Neuron)?.devices;
-            let is_taken = |&&index: &&usize| devices.get(index).is_none_or(|device| device.in_use);
-            let Some(taken) = wanted.iter().find(is_taken) else { return Ok(()) };
-            if started.elapsed() >= limit {
-                let name = fleet[*host].name();
-                let reason = format!("neuron device {taken} on {name} still has processes after {limit:?}");
-                return Err(Abort::error(Cause::Lease, reason));
-            }
-            if !interrupt::sleep(Duration::from_millis(500)) {
-                return Err(Abort::Interrupted);
-            }
-        };
-        fleet.map("waiting for devices", &by_host.into_iter().collect::<Vec<_>>(), wait).into_iter().collect()
     }
 
     /// Sets the fixtures up, and fills in the commands.

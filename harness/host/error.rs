@@ -44,6 +44,16 @@ impl ConnectError {
         }
     }
 
+    /// For a question to an agent that has just started.
+    pub fn of_question(doing: &str, error: &HostError) -> Self {
+        let why = format!("cannot {doing}: {error}");
+        match error {
+            HostError::Lost(_) => Self::Transient(why),
+            HostError::Interrupted => Self::Cancelled,
+            _ => Self::Lasting(why),
+        }
+    }
+
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Transient(_) | Self::Exhausted(_) | Self::StillOccupied)
     }

@@ -13,9 +13,9 @@ use crate::agent::protocol::{Program, Reply, Request};
 use crate::format::run::RetryCounts;
 use crate::interrupt;
 use crate::model::Memory;
-use crate::model::devices::Inventory;
+use crate::model::devices::{Inventory, TroubleKind};
 use crate::model::exit::Exit;
-use crate::plan::hosts::HostSpec;
+use crate::plan::hosts::spec::HostSpec;
 use crate::sys::lock;
 
 /// How often a connection, or a case that lost its connection, is attempted.
@@ -249,7 +249,13 @@ impl Host {
 
     /// Its devices of one kind, found once in a run.
     pub fn inventory(&self, kind: Memory) -> Result<Arc<Inventory>, HostError> {
-        self.inventories.get(kind.name().to_owned(), || self.look_for_devices(kind).map(Arc::new))
+        self.inventories.get(kind.name().to_owned(), || self.look_for_devices(kind, None).map(Arc::new))
+    }
+
+    /// The same for a process that has a variable which changes them.
+    pub fn inventory_under(&self, kind: Memory, variable: &str, value: &str) -> Result<Arc<Inventory>, HostError> {
+        let look = || self.look_for_devices(kind, Some((variable.to_owned(), value.to_owned()))).map(Arc::new);
+        self.inventories.get(format!("{} {variable}={value}", kind.name()), look)
     }
 
     /// The same, if the run has asked for them.
@@ -257,12 +263,32 @@ impl Host {
         self.inventories.peek(kind.name())
     }
 
-    pub fn look_for_devices(&self, kind: Memory) -> Result<Inventory, HostError> {
-        let answer = self.ask(&self.program([OWN_NAME, "devices", kind.name()]))?;
+    pub fn look_for_devices(&self, kind: Memory, variable: Option<(String, String)>) -> Result<Inventory, HostError> {
+        let mut program = self.program([OWN_NAME, "devices", kind.name()]);
+        program.env.extend(variable);
+        let answer = self.ask(&program)?;
         // A vendor's library may print something first.
-        match serde_json::from_str(answer.text().lines().last().unwrap_or_default()) {
-            Ok(inventory) if answer.exit == Exit::SUCCESS => Ok(inventory),
-            _ => Err(HostError::NoInventory { host: self.spec.name.clone(), kind, said: answer.summary() }),
+        let mut inventory: Inventory = match serde_json::from_str(answer.text().lines().last().unwrap_or_default()) {
+            Ok(inventory) if answer.exit == Exit::SUCCESS => inventory,
+            _ => return Err(HostError::NoInventory { host: self.spec.name.clone(), kind, said: answer.summary() }),
+        };
+        // With none at all, the job's GPUs may be another vendor's.
+        let seen = inventory.visible.len();
+        if kind != Memory::Neuron
+            && seen > 0
+            && let Some(shortfall) = self.unseen_gpus(seen)
+        {
+            inventory.troubles.push(TroubleKind::Missing.because(shortfall));
         }
+        Ok(inventory)
+    }
+
+    /// Says that the Slurm job has more GPUs here than these, if it has.
+    pub fn unseen_gpus(&self, seen: usize) -> Option<String> {
+        let in_job = self.spec.slurm.as_ref()?.gpus();
+        let is_narrowed = self.env.iter().any(|(name, _)| name.ends_with("_VISIBLE_DEVICES"));
+        ((seen as u64) < in_job && !is_narrowed).then(|| {
+            format!("the Slurm job has {in_job} GPUs and the agent sees {seen}; check gres.conf and the driver")
+        })
     }
 }

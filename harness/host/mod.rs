@@ -1,12 +1,14 @@
 //! Hosts: reaching their agents, and asking them things.
 
 mod bootstrap;
+mod environment;
 pub mod error;
 pub mod fleet;
 pub mod handle;
 mod heartbeat;
 pub mod link;
 mod memo;
+pub mod names;
 mod outbox;
 mod pacer;
 pub mod query;

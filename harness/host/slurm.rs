@@ -1,31 +1,221 @@
-//! The Slurm job that the runner is in.
+//! The Slurm job that the runner is in, and the steps that carry its agents.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
-use crate::plan::hosts::HostSpec;
+use indexmap::IndexMap;
+use regex::Regex;
+
+use crate::model::regexes::fixed;
+use crate::plan::hosts::list::expand_list;
+use crate::plan::hosts::spec::{HostSpec, SlurmNode};
+
+/// Before it, steps that overlap do not share their GPUs.
+const LEAST_VERSION: (u32, u32) = (22, 5);
+/// Without --unbuffered srun holds frames back, and without --overlap other steps wait for this one.
+const STEP_FLAGS: [&str; 8] =
+    ["--unbuffered", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "-N1", "-n1"];
+/// srun reads these as flags. They say how the job's own tasks are laid out, and would give the agent
+/// one task's GPUs, start it several times, or put labels into its stream.
+const STEP_REQUESTS: [&str; 21] = [
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_DISTRIBUTION",
+    "SLURM_EXACT",
+    "SLURM_EXCLUSIVE",
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_SOCKET",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_GRES",
+    "SLURM_LABELIO",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_NTASKS_PER_TRES",
+    "SLURM_STDERRMODE",
+    "SLURM_STDINMODE",
+    "SLURM_STDOUTMODE",
+    "SLURM_TRES_BIND",
+    "SLURM_TRES_PER_TASK",
+    "SRUN_INPUT",
+    "SRUN_OUTPUT",
+];
+/// The beginnings of the variables that describe the agent's step and its one task. By them, MPI
+/// libraries and training frameworks would take every test for that task.
+const STEP_VARIABLES: [&str; 20] = [
+    "SLURM_CPU_BIND",
+    "SLURM_DISTRIBUTION",
+    "SLURM_EXPORT_ENV",
+    "SLURM_GTIDS",
+    "SLURM_LAUNCH_NODE_IPADDR",
+    "SLURM_LOCALID",
+    "SLURM_MPI_TYPE",
+    "SLURM_NODEID",
+    "SLURM_NPROCS",
+    "SLURM_NTASKS",
+    "SLURM_PMI",
+    "SLURM_PROCID",
+    "SLURM_SRUN_",
+    "SLURM_STEP",
+    "SLURM_TASK_PID",
+    "PMI_FD",
+    "PMI_JOBID",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMIX_RANK",
+];
+/// The variables that a step rewrites, each with the one that has the job's value. mpirun finds its
+/// nodes by them.
+const JOB_VARIABLES: [(&str, &str); 5] = [
+    ("SLURM_JOB_NODELIST", "SLURM_JOB_NODELIST"),
+    ("SLURM_JOB_NUM_NODES", "SLURM_JOB_NUM_NODES"),
+    ("SLURM_NNODES", "SLURM_JOB_NUM_NODES"),
+    ("SLURM_NODELIST", "SLURM_JOB_NODELIST"),
+    ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"),
+];
+
+/// `gpu:4(IDX:0-3)` or `gpu:a100:2(IDX:0-1)`.
+static GRES: LazyLock<Regex> = LazyLock::new(|| fixed(r"(?:^|\),)([\w-]+)(?::[^,(]+)?:(\d+)\("));
+
+/// One of the job's variables. A heterogeneous job has each once for every component.
+fn job_variable(name: &str, component: Option<usize>) -> Option<String> {
+    let name = component.map_or_else(|| name.to_owned(), |component| format!("{name}_HET_GROUP_{component}"));
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn components() -> Vec<Option<usize>> {
+    let numbered: Vec<_> = (0..).map(Some).take_while(|&it| job_variable("SLURM_JOB_NODELIST", it).is_some()).collect();
+    if numbered.is_empty() { vec![None] } else { numbered }
+}
 
 /// The job's nodes, in Slurm's notation.
 pub fn job_nodes() -> Option<String> {
-    std::env::var_os("SLURM_JOB_ID").and(std::env::var("SLURM_JOB_NODELIST").ok()).filter(|list| !list.is_empty())
+    std::env::var_os("SLURM_JOB_ID")?;
+    let lists: Option<Vec<String>> =
+        components().into_iter().map(|it| job_variable("SLURM_JOB_NODELIST", it)).collect();
+    Some(lists?.join(","))
 }
 
-/// A node's name need not resolve, so each host gets the address that Slurm has for it, if any.
-pub fn look_up_addresses(hosts: &mut [HostSpec]) {
-    let mut scontrol = Command::new("scontrol");
-    scontrol.args(["--oneliner", "show", "node"]).args(job_nodes()).stdin(Stdio::null());
-    let Ok(shown) = scontrol.output() else { return };
-    let shown = String::from_utf8_lossy(&shown.stdout);
-    let mut addresses = HashMap::new();
-    for line in shown.lines() {
-        let field = |key: &str| line.split(' ').find_map(|field| field.strip_prefix(key));
-        if let (Some(name), Some(address)) = (field("NodeName="), field("NodeAddr=")) {
-            addresses.insert(name, address);
+fn scontrol(arguments: &[&str]) -> String {
+    let shown = Command::new("scontrol").args(arguments).stdin(Stdio::null()).output();
+    shown.map(|shown| String::from_utf8_lossy(&shown.stdout).into_owned()).unwrap_or_default()
+}
+
+fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split(' ').find_map(|field| field.strip_prefix(key))
+}
+
+/// Says that this Slurm is too old, if it is.
+pub fn version_warning() -> Option<String> {
+    let shown = scontrol(&["--version"]);
+    let version = shown.split_whitespace().last()?;
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    let is_old = (numbers.next()??, numbers.next()??) < LEAST_VERSION;
+    is_old.then(|| format!("Slurm {version} is older than 22.05, so steps may wait for each other or lack GPUs"))
+}
+
+/// Gives each host what the job has of it, and Slurm's address for it, since a node's name need not resolve.
+pub fn look_up(hosts: &mut [HostSpec]) {
+    let Some(list) = job_nodes() else { return };
+    let shown = scontrol(&["--oneliner", "show", "node", &list]);
+    let addresses: HashMap<&str, &str> =
+        shown.lines().filter_map(|line| Some((field(line, "NodeName=")?, field(line, "NodeAddr=")?))).collect();
+    let mut nodes = HashMap::new();
+    for component in components() {
+        let id = job_variable("SLURM_JOB_ID", component).unwrap_or_default();
+        let mut gres = gres_by_node(&scontrol(&["--details", "show", "job", &id]), &id);
+        let list = job_variable("SLURM_JOB_NODELIST", component).unwrap_or_default();
+        let is_job_uneven = gres.values().map(|counts| counts.get("gpu")).collect::<HashSet<_>>().len() > 1;
+        for name in expand_list(&list).unwrap_or_default() {
+            let node = SlurmNode { gres: gres.remove(&name).unwrap_or_default(), is_job_uneven, component };
+            nodes.entry(name).or_insert(node);
         }
     }
-    for host in hosts {
-        if let Some(&address) = addresses.get(host.name.as_str()) {
-            host.address = address.to_owned();
+    for host in hosts.iter_mut().filter(|host| host.command.is_none()) {
+        let Some(destination) = &host.destination else { continue };
+        host.slurm = nodes.get(&destination.host).cloned();
+        if let Some(&address) = addresses.get(destination.host.as_str()) {
+            host.found_address.get_or_init(|| address.to_owned());
         }
+    }
+}
+
+/// Reads `scontrol --details show job`, which for an array's own id shows all of its tasks.
+fn gres_by_node(shown: &str, job_id: &str) -> HashMap<String, IndexMap<String, u64>> {
+    let mut nodes = HashMap::new();
+    let mut is_own = false;
+    for line in shown.lines() {
+        if line.starts_with("JobId=") {
+            is_own = field(line, "JobId=") == Some(job_id);
+        }
+        let (true, Some(list), Some(resources)) = (is_own, field(line, "Nodes="), field(line, "GRES=")) else {
+            continue;
+        };
+        let mut counts = IndexMap::<String, u64>::new();
+        for (_, [name, count]) in GRES.captures_iter(resources).map(|found| found.extract()) {
+            *counts.entry(name.to_owned()).or_default() += count.parse().unwrap_or(0);
+        }
+        for name in expand_list(list).unwrap_or_default() {
+            nodes.insert(name, counts.clone());
+        }
+    }
+    nodes
+}
+
+/// The command prefix for a step that has all that the job has of one node.
+pub fn step_prefix(name: &str, node: Option<&SlurmNode>) -> Vec<String> {
+    let mut words = vec!["env".to_owned()];
+    let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for variable in inherited {
+        let for_any_component = variable.split("_HET_GROUP_").next().unwrap_or_default();
+        if STEP_REQUESTS.contains(&for_any_component) {
+            words.extend(["-u".to_owned(), variable]);
+        }
+    }
+    words.push("srun".to_owned());
+    words.extend(STEP_FLAGS.map(str::to_owned));
+    if let Some(SlurmNode { mut gres, is_job_uneven, component }) = node.cloned() {
+        // Slurm refuses a count for each node that not all nodes have. --gpus needs cons_tres, as such a job does.
+        if is_job_uneven && let Some(gpus) = gres.shift_remove("gpu") {
+            words.push(format!("--gpus={gpus}"));
+        }
+        if !gres.is_empty() {
+            let counts: Vec<String> = gres.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+            words.push(format!("--gres={}", counts.join(",")));
+        }
+        if let Some(component) = component {
+            words.push(format!("--het-group={component}"));
+        }
+    }
+    words.extend(["-w".to_owned(), name.to_owned()]);
+    words
+}
+
+/// Turns the agent's environment, as `NAME=value` entries, into that of a process in the job but in no step.
+pub fn leave_step(entries: &mut Vec<Vec<u8>>, node: Option<&SlurmNode>) {
+    entries.retain(|entry| !STEP_VARIABLES.iter().any(|start| entry.starts_with(start.as_bytes())));
+    for (name, source) in JOB_VARIABLES {
+        if let Some(value) = job_variable(source, node.and_then(|node| node.component)) {
+            let start = format!("{name}=");
+            entries.retain(|entry| !entry.starts_with(start.as_bytes()));
+            entries.push(format!("{start}{value}").into_bytes());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_has_the_gres_of_its_own_lines() {
+        let shown = "JobId=8 ArrayJobId=7\n  Nodes=n9 CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:0)\n\
+                     JobId=7 ArrayJobId=7\n  NumNodes=3\n  JOB_GRES=gpu:9\n  \
+                     Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0,2),gpu:1g.5gb:2(IDX:4-5),nic:1(IDX:0)\n  \
+                     Nodes=n3 CPU_IDs=0 Mem=0 GRES=";
+        let nodes = gres_by_node(shown, "7");
+        assert_eq!(nodes["n2"], IndexMap::from([("gpu".to_owned(), 4), ("nic".to_owned(), 1)]));
+        assert_eq!((nodes.len(), nodes["n3"].len()), (3, 0));
     }
 }

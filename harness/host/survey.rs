@@ -8,7 +8,7 @@ use super::handle::Host;
 use super::query;
 use crate::format::host::{HostRecord, HostVerdict};
 use crate::model::Memory;
-use crate::model::devices::Inventory;
+use crate::model::devices::{Inventory, Trouble, TroubleKind};
 use crate::model::exit::Exit;
 
 /// The reports wait for the records, and `fi_info` can hang on a bad NIC.
@@ -70,7 +70,7 @@ pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
     let system = &link.hello.system;
     record.facts.extend([
         ("hostname".to_owned(), system.hostname.clone().into()),
-        ("address".to_owned(), host.spec.address.clone().into()),
+        ("address".to_owned(), host.spec.address().into()),
         ("transport".to_owned(), link.via.into()),
         ("kernel".to_owned(), system.kernel.clone().into()),
         ("architecture".to_owned(), system.architecture.clone().into()),
@@ -93,6 +93,13 @@ pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
                 if !inventory.visible.is_empty() {
                     let devices = describe_devices(host, kind, &inventory, provider);
                     record.facts.insert(format!("{name}_devices"), devices.into());
+                }
+                for Trouble { kind, message } in inventory.troubles.iter().cloned() {
+                    match kind {
+                        TroubleKind::Setting => record.not_checked.push(format!("{name} devices: {message}")),
+                        TroubleKind::Missing => record.judge(HostVerdict::Suspect, Some(message)),
+                        TroubleKind::Broken => record.judge(HostVerdict::Bad, Some(message)),
+                    }
                 }
             }
             Some(Err(error)) => record.judge(HostVerdict::Suspect, Some(error.to_string())),

@@ -8,30 +8,26 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::bootstrap::Bootstrap;
-use super::error::{ConnectError, HostError, Lost};
+use super::environment::{self, LOGIN_PATIENCE};
+use super::error::{ConnectError, Lost};
 use super::heartbeat::Heartbeat;
 use super::link::Link;
 use super::pacer::{Pacer, Permit};
-use super::query;
 use super::ssh::client::{Client, classify_openssh};
 use super::ssh::config::{HostConfig, ssh_arguments};
 use super::ssh::known_hosts::{KnownHost, KnownHostsFiles};
 use super::stream::ByteStream;
+use super::{names, slurm};
 use crate::agent::command::AS_FABRUN;
-use crate::agent::protocol::{self, ENVIRONMENT_MARKER, Program, Reply, Request};
+use crate::agent::protocol::{self, Reply, Request};
 use crate::interrupt;
-use crate::plan::hosts::{Destination, HostSpec};
+use crate::plan::hosts::spec::{Destination, HostSpec};
 use crate::sys::lock;
 
-/// How long a shell profile, or Slurm's start of a step, may take.
-const LOGIN_PATIENCE: Duration = Duration::from_secs(60);
 /// By then the handshake with a jump host is over, and a silent host behind it need hold up no other.
 const JUMP_HANDSHAKE: Duration = Duration::from_secs(2);
 /// How long one attempt waits for an earlier agent to clean up.
 const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(1);
-/// Without --unbuffered srun holds frames back, and without --overlap other steps wait for this one.
-const SRUN: [&str; 9] =
-    ["srun", "--unbuffered", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "-N1", "-n1", "-w"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum TransportKind {
@@ -132,19 +128,19 @@ impl Transport {
                 Err(ConnectError::Lasting("the transport needs --transport-command".to_owned()))
             }
             (Some(destination), None, Some(TransportKind::Srun)) => {
-                let prefix = SRUN.into_iter().chain([destination.host.as_str()]).map(str::to_owned).collect();
+                let prefix = slurm::step_prefix(&destination.host, host.slurm.as_ref());
                 self.through_prefix(host, TransportKind::Srun, prefix)
             }
             (Some(destination), ..) => self.ssh(host, destination),
         }?;
-        if let Err(error) = self.settle_in(&link, has_had_agent) {
+        if let Err(error) = self.settle_in(host, &link, has_had_agent) {
             link.hang_up("it could not be set up");
             return Err(error);
         }
         Ok(link)
     }
 
-    fn settle_in(&self, link: &Arc<Link>, has_had_agent: bool) -> Result<(), ConnectError> {
+    fn settle_in(&self, host: &HostSpec, link: &Arc<Link>, has_had_agent: bool) -> Result<(), ConnectError> {
         let enrolment = |id| Request::Enrol(id, format!("run {:x} on {}", self.run_token, link.host));
         if has_had_agent {
             let deadline = Instant::now() + PREDECESSOR_PATIENCE;
@@ -159,7 +155,9 @@ impl Transport {
             link.tell(enrolment);
         }
         if [TransportKind::Ssh2.name(), TransportKind::Openssh.name()].contains(&link.via) {
-            adopt_login_environment(link)?;
+            environment::adopt_login(link)?;
+        } else if link.via == TransportKind::Srun.name() {
+            environment::leave_step(link, host)?;
         }
         Ok(())
     }
@@ -215,21 +213,36 @@ impl Transport {
             drop(permit);
             self.start_agent(host, TransportKind::Ssh2, stream, None)
         };
-        match self.settings.kind {
-            Some(TransportKind::Ssh2) if client.config.proxy().is_some() => {
+        let by_openssh_because = |why: String| match by_openssh() {
+            Err(ConnectError::Lasting(also)) => Err(ConnectError::Lasting(format!("{why} (ssh: {also})"))),
+            other => other,
+        };
+        let link = match (self.settings.kind, client.config.unhonoured_rule()) {
+            (Some(TransportKind::Ssh2), _) if client.config.proxy().is_some() => {
                 Err(ConnectError::Lasting("the ssh2 transport cannot use a proxy; leave --transport out".to_owned()))
             }
-            Some(TransportKind::Ssh2) => by_libssh2(),
-            Some(_) => by_openssh(),
-            None if client.config.needs_openssh() || client.known.has_authority() => by_openssh(),
-            None => match by_libssh2() {
-                Err(ConnectError::BeyondLibssh2(why)) => match by_openssh() {
-                    Err(ConnectError::Lasting(also)) => Err(ConnectError::Lasting(format!("{why} (ssh: {also})"))),
-                    other => other,
-                },
+            (None | Some(TransportKind::Ssh2), Some(key)) => {
+                by_openssh_because(format!("`{key}` in the SSH configuration is left to ssh"))
+            }
+            (Some(TransportKind::Ssh2), None) => by_libssh2(),
+            (Some(_), _) => by_openssh(),
+            (None, None) if client.config.needs_openssh() || client.known.has_authority() => by_openssh(),
+            (None, None) => match by_libssh2() {
+                Err(ConnectError::BeyondLibssh2(why)) => by_openssh_because(why),
                 other => other,
             },
+        }?;
+        if host.given_address.is_none() && !client.config.hostname().eq_ignore_ascii_case(&destination.host) {
+            // A name that the host itself knows may be on a better network than the one that SSH takes.
+            let is_known = names::is_known_there(&link, &destination.host).map_err(|error| {
+                link.hang_up("it could not be set up");
+                ConnectError::of_question("look up its name", &error)
+            })?;
+            if !is_known {
+                host.found_address.get_or_init(|| client.config.hostname().to_owned());
+            }
         }
+        Ok(link)
     }
 
     /// Each sshd has a limit of its own, so hosts that never answer hold up no others.
@@ -299,27 +312,4 @@ fn local_agent(installed: Option<&Path>) -> std::io::Result<ByteStream> {
     let mut command = Command::new(installed.unwrap_or("/proc/self/exe".as_ref()));
     command.arg0("fab-agent").args([AS_FABRUN, "agent"]);
     ByteStream::of_command(command)
-}
-
-/// sshd gives a command a bare environment. Tests get the login shell's, with its PATH and modules.
-fn adopt_login_environment(link: &Arc<Link>) -> Result<(), ConnectError> {
-    let print = format!("exec {} {AS_FABRUN} environment", shell_words::quote(&link.hello.executable));
-    // csh takes no -l beside -c.
-    for shell in [link.hello.shell.as_str(), "sh"] {
-        let program = Program { argv: [shell, "-l", "-c", &print].map(str::to_owned).into(), ..Program::default() };
-        let answer = query::run(link, program, LOGIN_PATIENCE).map_err(|error| {
-            let why = format!("cannot read the login shell's environment: {error}");
-            match error {
-                HostError::Lost(_) => ConnectError::Transient(why),
-                HostError::Interrupted => ConnectError::Cancelled,
-                _ => ConnectError::Lasting(why),
-            }
-        })?;
-        let mut entries = answer.stdout.split(|&byte| byte == 0).skip_while(|entry| *entry != ENVIRONMENT_MARKER);
-        if entries.next().is_some() {
-            link.send(&Request::SetEnvironment(entries.map(|entry| entry.to_vec().into()).collect()));
-            break;
-        }
-    }
-    Ok(())
 }

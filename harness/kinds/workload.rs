@@ -10,6 +10,7 @@ use super::ranks::supervisor::supervise;
 use crate::execute::abort::Abort;
 use crate::execute::attempt::Attempt;
 use crate::execute::context::Context;
+use crate::execute::devices;
 use crate::execute::process_set::ProcessSet;
 use crate::execute::requirements::{Requirements, Step};
 use crate::execute::reservation::Reservation;
@@ -89,7 +90,7 @@ impl Workload {
     fn placements(&self, context: &Context, hosts: &[usize]) -> Result<Vec<Placement>, Abort> {
         match &self.layout {
             Layout::Pair(plan) => Ok(plan.place(&self.case, hosts)),
-            Layout::Ranks(plan) => plan.place(&context.fleet, hosts),
+            Layout::Ranks(plan) => plan.place(context, hosts),
         }
     }
 
@@ -109,6 +110,11 @@ impl Workload {
     pub fn reserve(&self, attempt: &Attempt, warnings: &mut Vec<String>) -> Result<Reservation, Abort> {
         let context = attempt.context();
         let hosts = &attempt.assignment.hosts;
+        let wanted = self.hosts_wanted();
+        let takes_all = matches!(wanted, HostsWanted::All { .. });
+        for kind in wanted.device_kinds() {
+            warnings.extend(devices::report_troubles(context, hosts, kind, takes_all));
+        }
         let placements = self.placements(context, hosts)?;
         let reservation = Reservation::take(attempt, &self.case, &self.requirements(context, &placements))?;
         if let Layout::Ranks(plan) = &self.layout {

@@ -1,9 +1,9 @@
-//! Devices, the NICs nearest to them, and the variables that pin a process to one.
+//! Devices, and the NICs nearest to them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Memory, Role};
+use super::{Memory, stable_hash};
 
 /// One kind of device on one host, as `fabrun devices` prints it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -13,14 +13,44 @@ pub struct Inventory {
     /// The positions in `devices` of those that the environment leaves visible.
     pub visible: Vec<usize>,
     pub nics: Vec<Nic>,
+    /// The runtime would number the visible devices otherwise, unless it is told which they are.
+    pub needs_list: bool,
+    /// Why fewer devices can be used than the host has.
+    pub troubles: Vec<Trouble>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub kind: TroubleKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TroubleKind {
+    /// Somebody may have meant it so, as with MIG mode.
+    Setting,
+    /// A device is on the bus, or in the job, and cannot be seen.
+    Missing,
+    /// The driver says that a device is broken.
+    Broken,
+}
+
+impl TroubleKind {
+    pub fn because(self, message: String) -> Trouble {
+        Trouble { kind: self, message }
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Device {
     pub name: String,
     pub uuid: Option<String>,
+    /// The same in every container on the machine, however that numbers its devices.
+    pub identity: Option<String>,
     pub place: PciPlace,
-    /// A Neuron device's core ids.
+    /// The PCI address of the NIC that its vendor pairs it with.
+    pub paired_nic: Option<String>,
+    /// The ids of those cores of a Neuron device that may be used.
     pub cores: Vec<usize>,
     /// Whether a Neuron device has processes.
     pub in_use: bool,
@@ -77,7 +107,12 @@ impl Inventory {
     pub fn assumed(count: usize) -> Self {
         let device = |index| Device { cores: vec![index * 2, index * 2 + 1], ..Device::default() };
         let nic = Nic { name: "NIC".to_owned(), ..Nic::default() };
-        Self { devices: (0..count).map(device).collect(), visible: (0..count).collect(), nics: vec![nic] }
+        Self {
+            devices: (0..count).map(device).collect(),
+            visible: (0..count).collect(),
+            nics: vec![nic],
+            ..Self::default()
+        }
     }
 
     /// The visible device with this number.
@@ -85,9 +120,27 @@ impl Inventory {
         &self.devices[self.visible[index]]
     }
 
-    /// The same for every run on the machine, whatever each of them leaves visible.
-    pub fn lease_name(&self, kind: Memory, index: usize) -> String {
+    /// By its number among all that this host shows, which another container may give to another device.
+    pub fn numbered_name(&self, kind: Memory, index: usize) -> String {
         format!("{} device {}", kind.name(), self.visible[index])
+    }
+
+    /// A number for each visible device that is the same for all hosts on its machine.
+    pub fn machine_wide_numbers(&self) -> Vec<usize> {
+        let number = |&position: &usize| match &self.devices[position].identity {
+            Some(identity) => stable_hash(identity) as usize,
+            None => position,
+        };
+        self.visible.iter().map(number).collect()
+    }
+
+    /// The reason for a skip.
+    pub fn absence(&self, kind: Memory) -> String {
+        let mut reason = format!("no {} device", kind.name());
+        for trouble in &self.troubles {
+            reason += &format!("; {}", trouble.message);
+        }
+        reason
     }
 
     /// Devices with the same nearest NICs share them out evenly. Where the provider has a driver of
@@ -95,6 +148,11 @@ impl Inventory {
     pub fn nearest_nic(&self, physical: usize, provider: &str) -> Option<&str> {
         let has_own_driver = self.nics.iter().any(|nic| nic.driver == provider);
         let nics: Vec<&Nic> = self.nics.iter().filter(|nic| !has_own_driver || nic.driver == provider).collect();
+        if let Some(address) = &self.devices[physical].paired_nic
+            && let Some(paired) = nics.iter().find(|nic| nic.place.path.last() == Some(address))
+        {
+            return Some(&paired.name);
+        }
         let nearest = |device: &Device| -> Vec<&str> {
             let best = nics.iter().map(|nic| device.place.nearness(&nic.place)).max();
             nics.iter()
@@ -115,33 +173,16 @@ impl Inventory {
         let nic = chosen.or_else(|| self.nearest_nic(physical, provider)).map(str::to_owned);
         DeviceRecord { kind: kind.name().to_owned(), index, uuid: self.device(index).uuid.clone(), nic }
     }
-
-    pub fn pinning_env(&self, kind: Memory, index: usize, role: Role) -> Vec<(String, String)> {
-        let cores = &self.device(index).cores;
-        let (name, value) = match kind {
-            Memory::Host => return Vec::new(),
-            // CUDA otherwise numbers the fastest GPU first, and so disagrees with NVML.
-            Memory::Cuda => ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
-            // A core has one owner, so the two sides of a pair cannot share one.
-            Memory::Neuron => {
-                let core = cores.get(usize::from(role == Role::Client)).or(cores.first());
-                ("NEURON_RT_VISIBLE_CORES", core.map(usize::to_string).unwrap_or_default())
-            }
-            // Ranks pick among all visible devices by themselves.
-            Memory::Rocr if role == Role::Rank => return Vec::new(),
-            Memory::Rocr => ("ROCR_VISIBLE_DEVICES", self.visible[index].to_string()),
-        };
-        vec![(name.to_owned(), value)]
-    }
 }
 
-/// Applies `CUDA_VISIBLE_DEVICES` or its like: indices or UUID prefixes, up to the first invalid one.
+/// Applies `CUDA_VISIBLE_DEVICES` or its like: indices or UUID prefixes in either case, up to the first invalid one.
 pub fn visible(devices: &[Device], list: Option<&str>) -> Vec<usize> {
     let Some(list) = list else { return (0..devices.len()).collect() };
     let mut found = Vec::new();
-    for entry in list.split(',').map(str::trim) {
+    for entry in list.to_uppercase().split(',').map(str::trim) {
         let by_uuid = |position: &usize| {
-            entry.starts_with("GPU-") && devices[*position].uuid.as_ref().is_some_and(|uuid| uuid.starts_with(entry))
+            let uuid = devices[*position].uuid.as_deref().unwrap_or_default().to_uppercase();
+            entry.starts_with("GPU-") && uuid.starts_with(entry)
         };
         match (0..devices.len())
             .filter(|position| entry.parse() == Ok(*position) || by_uuid(position))
@@ -177,7 +218,7 @@ mod tests {
                 .zip(nics)
                 .map(|(n, path)| Nic { name: format!("{n}"), place: place(path), ..Nic::default() })
                 .collect(),
-            visible: Vec::new(),
+            ..Inventory::default()
         };
         let chosen: Vec<&str> =
             (0..devices.len()).map(|device| inventory.nearest_nic(device, "efa").unwrap()).collect();
@@ -189,6 +230,7 @@ mod tests {
     #[case("2, 0", &[2, 0])]
     #[case("1,-1,2", &[1])]
     #[case("GPU-2,GPU-", &[2])]
+    #[case("gpu-1ABC", &[1])]
     #[case("MIG-1", &[])]
     fn visibility_follows_cuda(#[case] list: &str, #[case] expected: &[usize]) {
         let devices: Vec<Device> =

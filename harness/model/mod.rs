@@ -7,6 +7,7 @@ pub mod finding;
 pub mod judge;
 pub mod launcher;
 pub mod metric;
+pub mod neuron;
 pub mod rank_lines;
 pub mod ranks;
 pub mod regexes;

@@ -13,6 +13,11 @@ const BUDGET: usize = 256 << 20;
 
 static SPENT: AtomicUsize = AtomicUsize::new(0);
 
+/// One of fabrun's own regexes.
+pub fn fixed(pattern: &str) -> regex::Regex {
+    regex::Regex::new(pattern).expect("the tests compile every fixed regex")
+}
+
 /// The regexes of one type that have been compiled, by their text.
 pub struct Regexes<R>(Mutex<HashMap<String, Arc<R>>>);
 

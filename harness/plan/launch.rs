@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::case::Case;
+use super::pinning::{self, DeviceUser, Pinning};
 use super::placement::Placement;
 use super::site::Site;
 use crate::format::process::ProcessRecord;
@@ -47,8 +48,7 @@ pub struct Grant {
     /// The directory that the test's program is in.
     pub program_dir: String,
     pub device: Option<DeviceRecord>,
-    /// Variables that pin the process to its device.
-    pub env: Vec<(String, String)>,
+    pub pinning: Pinning,
     /// Each fixture's name and values.
     pub fixtures: Vec<(String, Value)>,
     pub fixture_env: Vec<(String, String)>,
@@ -129,24 +129,39 @@ impl Commands<'_> {
             grant.fixtures.push((used.name.clone(), values.to_value()));
         }
         if let Some(request) = placement.device {
-            let count = self.site.assumed_count(request.kind).max(1);
-            let index = request.first.unwrap_or(self.site.shard_index) % count;
-            self.pin(&mut grant, &placement, request.kind, &Inventory::assumed(count), index);
+            self.pin_to_assumed(&mut grant, placement, request.kind);
         }
         self.launch(placement, grant)
     }
 
-    /// Gives a process the device with this number.
-    pub fn pin(&self, grant: &mut Grant, placement: &Placement, kind: Memory, inventory: &Inventory, index: usize) {
-        let nics = &self.site.hosts[placement.host].nics;
-        grant.device = Some(inventory.record(kind, index, &self.case.provider(), nics));
-        grant.env = inventory.pinning_env(kind, index, placement.role);
+    fn pin_to_assumed(&self, grant: &mut Grant, placement: Placement, kind: Memory) {
+        let inventory = Inventory::assumed(self.site.assumed_count(kind).max(1));
+        let user = |placement| DeviceUser::new(placement, &inventory, self.site.shard_index);
+        let Some(own) = user(placement) else { return };
+        // Only Neuron's cores depend on the other processes.
+        let mut neighbours = Vec::new();
+        if kind == Memory::Neuron {
+            let on_host = self.placements.iter().filter(|other| other.host == placement.host);
+            neighbours.extend(on_host.filter_map(|&other| user(other)).filter(|it| it.devices == own.devices));
+        }
+        let position = neighbours.iter().position(|other| other.placement == placement);
+        let among_them = position.and_then(|position| Some(pinning::pin(&neighbours).ok()?.swap_remove(position)));
+        // A real device may have more cores than the assumed one.
+        let alone = || pinning::pin(std::slice::from_ref(&own)).ok()?.pop();
+        self.give(grant, &own, among_them.or_else(alone).unwrap_or_default());
+    }
+
+    /// Enters a process's device in its grant.
+    pub fn give(&self, grant: &mut Grant, user: &DeviceUser, pinning: Pinning) {
+        let nics = &self.site.hosts[user.placement.host].nics;
+        grant.device = Some(user.inventory.record(user.kind, user.devices.start, &self.case.provider(), nics));
+        grant.pinning = pinning;
     }
 
     /// The names that a process's commands see.
     pub fn scope(&self, placement: Placement, grant: &Grant) -> Scope {
         let site = self.site;
-        let address_of = |placement: &Placement| site.hosts[placement.host].address.as_str();
+        let address_of = |placement: &Placement| site.hosts[placement.host].address();
         let server = &self.placements[0];
         let first_client = self.placements.get(1).unwrap_or(&placement);
         let client = if placement.role == Role::Client { &placement } else { first_client };
@@ -166,7 +181,7 @@ impl Commands<'_> {
             ("good_address", site.good_address.as_deref().unwrap_or(server_address).into()),
             ("server_address", server_address.into()),
             ("client_address", site.client_address.as_deref().unwrap_or(address_of(client)).into()),
-            ("device", grant.device.as_ref().map(|device| device.index).into()),
+            ("device", grant.device.as_ref().map(|_| grant.pinning.ordinal).into()),
             ("nic", grant.device.as_ref().and_then(|device| device.nic.clone()).into()),
             ("forbids_output", forbids_output.into()),
         ])
@@ -217,7 +232,7 @@ impl Commands<'_> {
             }
             env.insert("PYTHONUNBUFFERED".to_owned(), "1".to_owned());
         }
-        env.extend(grant.fixture_env.iter().chain(&grant.env).cloned());
+        env.extend(grant.fixture_env.iter().chain(&grant.pinning.env).cloned());
         env
     }
 }

@@ -7,6 +7,7 @@ pub mod demand;
 pub mod expand;
 pub mod hosts;
 pub mod launch;
+pub mod pinning;
 pub mod placement;
 pub mod resolved;
 pub mod site;

@@ -22,12 +22,15 @@ pub struct DeviceRequest {
     /// The first of them. Without it, the process gets its worker's device.
     pub first: Option<usize>,
     pub count: usize,
+    /// Into how many parts a device is divided, of which the process has one.
+    pub parts: usize,
 }
 
 impl Placement {
     /// A process with device memory asks for its worker's device.
     pub fn new(role: Role, host: usize, memory: Memory) -> Self {
-        let device = (memory != Memory::Host).then_some(DeviceRequest { kind: memory, first: None, count: 1 });
+        let device =
+            (memory != Memory::Host).then_some(DeviceRequest { kind: memory, first: None, count: 1, parts: 1 });
         Self { role, rank: None, host, memory, device, numbers: RankNumbers::default() }
     }
 

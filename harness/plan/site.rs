@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::case::Case;
 use super::demand::HostChoices;
-use super::hosts::HostSpec;
+use super::hosts::spec::HostSpec;
 use crate::model::Memory;
 
 #[derive(Debug, Clone, Default)]

@@ -5,13 +5,13 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, Property, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
-use super::failure::describe_process;
+use super::failure::{describe_process, measurements};
 use super::inert;
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
 use crate::format::run::RunReport;
-use crate::model::join_words;
 use crate::model::verdict::Outcome;
+use crate::model::{join_words, stable_hash};
 
 pub fn render(run: &RunReport, with_output: bool) -> std::io::Result<String> {
     let mut suites = IndexMap::<&str, TestSuite>::new();
@@ -27,9 +27,14 @@ pub fn render(run: &RunReport, with_output: bool) -> std::io::Result<String> {
     // A CI server that reads only this file must not show a failed run as green.
     for error in &run.errors {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-        status.set_message(inert(error));
+        status.set_message(inert(error)).set_description(inert(error));
+        // GitLab keeps one test of each name, also over the files of several shards.
+        let summary = error.lines().next().unwrap_or_default();
+        let mut test =
+            TestCase::new(inert(&format!("the run: {summary:.100} ({:08x})", stable_hash(error) >> 32)), status);
+        test.set_classname("fabrun");
         let suite = suites.entry("fabrun").or_insert_with(|| TestSuite::new("fabrun"));
-        suite.add_test_case(TestCase::new("the run", status));
+        suite.add_test_case(test);
     }
     // Only a suite can have properties. The hosts' can be many, so they stand once.
     for (position, suite) in suites.values_mut().enumerate() {
@@ -81,12 +86,16 @@ fn test_case(case: &CaseResult, suite: &str, with_output: bool) -> TestCase {
         _ => TestCaseStatus::skipped(),
     };
     status.set_message(inert(&case.reason)).set_type(case.outcome().name());
+    // GitLab shows the body and not the message.
     if case.is_bad() && with_output {
-        status.set_description(inert(&case.processes.iter().map(describe_process).collect::<String>()));
+        let processes: String = case.processes.iter().map(describe_process).collect();
+        status.set_description(inert(&format!("{}\n{}{processes}", case.reason, measurements(case))));
+    } else if case.is_bad() || !case.outcome().is_ok() {
+        status.set_description(inert(&case.reason));
     }
     for attempt in &case.earlier_attempts {
         let mut rerun = TestRerun::new(kind(attempt.outcome));
-        rerun.set_message(inert(&attempt.reason));
+        rerun.set_message(inert(&attempt.reason)).set_description(inert(&attempt.reason));
         status.add_rerun(rerun);
     }
     let output = case.processes.iter().map(|process| {

@@ -151,7 +151,7 @@ fn reach(context: &Context, index: usize, device_kinds: &[Memory], inbox: &Sende
     // A vendor's tool can be slow, so cases without devices have been let start.
     for &kind in device_kinds {
         let devices = match host.inventory(kind) {
-            Ok(inventory) => inventory.visible.clone(),
+            Ok(inventory) => inventory.machine_wide_numbers(),
             // It is asked again when it is back.
             Err(HostError::Lost(_)) => return,
             // The cases that go there will say what is wrong.

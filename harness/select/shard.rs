@@ -30,6 +30,11 @@ pub enum ShardError {
     BelowFirst { variable: &'static str, first: usize },
     #[error("the Slurm array's ids are not evenly spaced; use a range such as --array=0-7")]
     UnevenArray,
+    #[error(
+        "the Slurm array has the lone index {0}, which is ambiguous: it may be the whole suite or one shard run again; \
+         pass --shard K/N, or 1/1 for the whole"
+    )]
+    LoneTask(usize),
     #[error("`{0}` is neither `auto` nor K/N with K from 1 to N")]
     Malformed(String),
 }
@@ -56,20 +61,31 @@ impl Shard {
         if is_set("SLURM_ARRAY_TASK_ID") {
             let [id, count, min, max] =
                 ["ID", "COUNT", "MIN", "MAX"].map(|name| number(&format!("SLURM_ARRAY_TASK_{name}")));
-            let step = if is_set("SLURM_ARRAY_TASK_STEP") { number("SLURM_ARRAY_TASK_STEP")?.max(1) } else { 1 };
-            let (id, count, min, max) = (id?, count?, min?, max?);
-            return match (id.checked_sub(min), max.checked_sub(min)) {
-                (Some(offset), Some(span)) if count.checked_sub(1) == Some(span / step) && offset % step == 0 => {
-                    Self::new(offset / step, count)
-                }
-                _ => Err(ShardError::UnevenArray),
-            };
+            return Self::of_array(id?, count?, min?, max?);
         }
         let Some(&(index, count, first)) = CI_VARIABLES.iter().find(|(index, ..)| is_set(index)) else {
             return Ok(Self::default());
         };
         let shard = number(index)?.checked_sub(first).ok_or(ShardError::BelowFirst { variable: index, first })?;
         Self::new(shard, number(count)?)
+    }
+
+    /// Slurm gives a step only for a range, so the spacing is worked out. If a list's ids are uneven,
+    /// one of its tasks at least is off that spacing, and fails.
+    fn of_array(id: usize, count: usize, min: usize, max: usize) -> Result<Self, ShardError> {
+        if count == 1 {
+            // No array of several shards begins later than 1, so a later id is one of them run again.
+            return if id <= 1 { Ok(Self::default()) } else { Err(ShardError::LoneTask(id)) };
+        }
+        let (Some(offset), Some(span), Some(gaps)) = (id.checked_sub(min), max.checked_sub(min), count.checked_sub(1))
+        else {
+            return Err(ShardError::UnevenArray);
+        };
+        let step = span / gaps;
+        if step == 0 || span % gaps != 0 || offset % step != 0 {
+            return Err(ShardError::UnevenArray);
+        }
+        Self::new(offset / step, count)
     }
 
     /// `K/N`, with K from 1.

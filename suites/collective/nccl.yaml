@@ -25,7 +25,9 @@ tests:
     fixtures: nccl_usage
     requires: {expr: host.cuda >= gpus}
     command: >
-      all_reduce_perf -b 4 -e 64K -f 2 -g {{gpus}} -w 5 -n 20 -N {{cycles}} -c 1 -z 0 -C 0 -a 3 -d float -o sum
+      all_reduce_perf -b 4 -e 64K -f 2 -g {{gpus}} -w 5 -n 20
+      {{ '-N' if '-N,' in nccl_usage.output }} {{ cycles if '-N,' in nccl_usage.output }}
+      -c 1 -z 0 -C 0 -a 3 -d float -o sum
       {{ '-I' if '-I,' in nccl_usage.output }} {{ 0 if '-I,' in nccl_usage.output }}
       {{ '-u' if '-u,' in nccl_usage.output }} {{ 0 if '-u,' in nccl_usage.output }}
     env:

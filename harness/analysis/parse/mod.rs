@@ -15,8 +15,9 @@ use crate::input::{BadRegex, UnknownName, unknown};
 use crate::model::metric::{Sample, Source};
 use crate::model::parse_bytes;
 use crate::model::regexes::Regexes;
+use crate::model::regexes::fixed;
 pub use row::Flaw;
-use row::{Row, Rows, fixed};
+use row::{Row, Rows};
 
 #[derive(Debug, Clone)]
 pub enum Parser {

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::row::{Flaw, Row, Rows, fixed, quoted};
+use super::row::{Flaw, Row, Rows, quoted};
+use crate::model::regexes::fixed;
 
 pub const PLACEMENTS: [&str; 2] = ["out_of_place", "in_place"];
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use regex::Regex;
 
 use crate::model::metric::{Labels, Metric, Sample, Source, Variant};
 use crate::model::verdict::{Cause, Verdict};
@@ -114,11 +113,6 @@ impl Rows {
         }
         Ok(samples)
     }
-}
-
-/// A regex that is written in this program.
-pub fn fixed(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the tests compile every fixed regex")
 }
 
 pub fn quoted(line: &str) -> String {

@@ -3,20 +3,75 @@
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use super::sysfs;
 use super::tool::{ProbeError, run_first, said};
-use crate::model::devices::Device;
+use super::{bus, sysfs};
+use crate::model::Memory;
+use crate::model::devices::{self, Device, Inventory, TroubleKind};
 
-const NVIDIA: &str = "0x10de";
+const MIG_ENABLED: u32 = 1;
 
-pub fn find() -> Result<Vec<Device>, ProbeError> {
-    match Nvml::init() {
-        Ok(nvml) => Ok(by_nvml(&nvml)?),
-        Err(NvmlError::LibloadingError(_)) => by_nvidia_smi(),
+#[derive(Default)]
+struct Gpu {
+    device: Device,
+    is_in_mig_mode: bool,
+    /// Why it cannot be used.
+    fault: Option<String>,
+}
+
+pub fn find() -> Result<Inventory, ProbeError> {
+    let gpus = match Nvml::init() {
+        Ok(nvml) => by_nvml(&nvml)?,
+        Err(NvmlError::LibloadingError(_)) => by_nvidia_smi()?,
         // Machine images often carry the library although the machine has no GPU.
-        Err(NvmlError::DriverNotLoaded) if !sysfs::has_gpu_of(NVIDIA) => Ok(Vec::new()),
-        Err(error) => Err(error.into()),
+        Err(NvmlError::DriverNotLoaded) if !bus::has_any(Memory::Cuda) => Vec::new(),
+        Err(error) => return Err(error.into()),
+    };
+    usable(&gpus, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref())
+}
+
+/// Leaves out the GPUs that `list` hides, that are broken, or that MIG has divided.
+fn usable(gpus: &[Gpu], list: Option<&str>) -> Result<Inventory, ProbeError> {
+    let mut inventory =
+        Inventory { devices: gpus.iter().map(|gpu| gpu.device.clone()).collect(), ..Inventory::default() };
+    // CUDA gives a process one instance, however many are listed.
+    if let Some(instance) = list.and_then(|list| list.split(',').next()).filter(|first| first.starts_with("MIG-"))
+        && gpus.iter().any(|gpu| gpu.is_in_mig_mode)
+    {
+        inventory.visible.push(gpus.len());
+        inventory.devices.push(with_uuid("a MIG instance".to_owned(), Some(instance.to_owned())));
+        return Ok(inventory);
     }
+    let listed = devices::visible(&inventory.devices, list);
+    let mut faults = Vec::new();
+    let mut divided = Vec::new();
+    for &position in &listed {
+        match &gpus[position] {
+            Gpu { fault: Some(fault), .. } => faults.push(format!("cuda device {position} cannot be used: {fault}")),
+            Gpu { is_in_mig_mode: true, .. } => divided.push(position),
+            _ => inventory.visible.push(position),
+        }
+    }
+    if faults.len() == listed.len() && !faults.is_empty() {
+        return Err(ProbeError::AllBroken(faults.join("; ")));
+    }
+    for position in divided {
+        let mut consequence = "is left out";
+        if inventory.visible.is_empty() {
+            consequence = "only its first instance is used";
+            inventory.visible.push(position);
+            inventory.devices[position].name += " (one MIG instance)";
+        }
+        let message = format!("cuda device {position} is in MIG mode, and {consequence}");
+        inventory.troubles.push(TroubleKind::Setting.because(message));
+    }
+    inventory.troubles.extend(faults.into_iter().map(|fault| TroubleKind::Broken.because(fault)));
+    // Whether CUDA counts a broken GPU is not known, so it is told the others by their UUIDs.
+    inventory.needs_list = inventory.visible != listed || gpus.iter().any(|gpu| gpu.fault.is_some());
+    Ok(inventory)
+}
+
+fn with_uuid(name: String, uuid: Option<String>) -> Device {
+    Device { name, identity: uuid.clone(), uuid, ..Device::default() }
 }
 
 /// A detail that the driver may not offer.
@@ -28,52 +83,68 @@ fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
 }
 
 /// NVML counts physical GPUs only, never MIG instances.
-fn by_nvml(nvml: &Nvml) -> Result<Vec<Device>, NvmlError> {
-    let mut devices = Vec::new();
+fn by_nvml(nvml: &Nvml) -> Result<Vec<Gpu>, NvmlError> {
+    let mut gpus = Vec::new();
     for index in 0..nvml.device_count()? {
-        let gpu = match nvml.device_by_index(index) {
+        match describe(nvml, index) {
+            Ok(gpu) => gpus.push(gpu),
             // The count includes GPUs that this user may not open, which CUDA does not number.
-            Err(NvmlError::NoPermission) => continue,
-            other => other?,
-        };
-        devices.push(Device {
-            name: optional(gpu.name())?.unwrap_or_default(),
-            uuid: optional(gpu.uuid())?,
-            place: optional(gpu.pci_info())?.map(|pci| sysfs::place_of(&pci.bus_id)).unwrap_or_default(),
-            ..Device::default()
-        });
+            Err(NvmlError::NoPermission) => {}
+            Err(error) => gpus.push(Gpu { fault: Some(format!("NVML: {error}")), ..Gpu::default() }),
+        }
     }
-    Ok(devices)
+    Ok(gpus)
 }
 
-fn by_nvidia_smi() -> Result<Vec<Device>, ProbeError> {
+fn describe(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
+    let gpu = nvml.device_by_index(index)?;
+    let mut device = with_uuid(optional(gpu.name())?.unwrap_or_default(), optional(gpu.uuid())?);
+    if let Some(pci) = optional(gpu.pci_info())? {
+        device.place = sysfs::place_of(&pci.bus_id);
+        device.identity.get_or_insert_with(|| sysfs::address_of(&pci.bus_id));
+    }
+    let is_in_mig_mode = gpu.mig_mode().is_ok_and(|mode| mode.current == MIG_ENABLED);
+    Ok(Gpu { device, is_in_mig_mode, fault: None })
+}
+
+fn by_nvidia_smi() -> Result<Vec<Gpu>, ProbeError> {
     let Some(listing) = run_first(&["nvidia-smi"], &["-L"])? else { return Ok(Vec::new()) };
     let words = said(&listing);
-    let lacks_driver = listing.status.code() == Some(9) && !words.contains("mismatch") && !sysfs::has_gpu_of(NVIDIA);
+    let lacks_driver = listing.status.code() == Some(9) && !words.contains("mismatch") && !bus::has_any(Memory::Cuda);
     if lacks_driver || words.starts_with("No devices") {
         return Ok(Vec::new());
-    } else if !listing.status.success() {
-        return Err(ProbeError::failed("nvidia-smi -L", &listing));
     }
-    let mut devices = parse_listing(&String::from_utf8_lossy(&listing.stdout))?;
+    let mut gpus = match parse_listing(&String::from_utf8_lossy(&listing.stdout)) {
+        Ok(gpus) if listing.status.success() || gpus.iter().any(|gpu| gpu.fault.is_some()) => gpus,
+        Err(garbled) if listing.status.success() => return Err(garbled),
+        _ => return Err(ProbeError::failed("nvidia-smi -L", &listing)),
+    };
     let bus_ids = run_first(&["nvidia-smi"], &["--query-gpu=pci.bus_id", "--format=csv,noheader"])?;
-    for (device, bus_id) in
-        devices.iter_mut().zip(String::from_utf8_lossy(&bus_ids.map(|it| it.stdout).unwrap_or_default()).lines())
-    {
-        device.place = sysfs::place_of(bus_id);
+    let bus_ids = String::from_utf8_lossy(&bus_ids.map(|it| it.stdout).unwrap_or_default()).into_owned();
+    if bus_ids.lines().count() == gpus.len() {
+        for (gpu, bus_id) in gpus.iter_mut().zip(bus_ids.lines()) {
+            gpu.device.place = sysfs::place_of(bus_id);
+        }
     }
-    Ok(devices)
+    Ok(gpus)
 }
 
-fn parse_listing(text: &str) -> Result<Vec<Device>, ProbeError> {
-    let gpu = |line: &str| {
+fn parse_listing(text: &str) -> Result<Vec<Gpu>, ProbeError> {
+    let device = |line: &str| {
         let (name, uuid) = line.strip_prefix("GPU ")?.split_once(": ")?.1.strip_suffix(')')?.rsplit_once(" (UUID: ")?;
-        Some(Device { name: name.to_owned(), uuid: Some(uuid.to_owned()), ..Device::default() })
+        Some(with_uuid(name.to_owned(), Some(uuid.to_owned())))
     };
-    let lines = text
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with("MIG ") && !line.starts_with("WARNING"));
-    let garbled = |line: &str| ProbeError::Garbled { command: "nvidia-smi -L", detail: line.to_owned() };
-    lines.map(|line| gpu(line).ok_or_else(|| garbled(line))).collect()
+    let mut gpus: Vec<Gpu> = Vec::new();
+    for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("WARNING")) {
+        if let Some(device) = device(line) {
+            gpus.push(Gpu { device, ..Gpu::default() });
+        } else if line.starts_with("Unable to determine the device handle") {
+            gpus.push(Gpu { fault: Some(format!("nvidia-smi: {line}")), ..Gpu::default() });
+        } else if let (true, Some(parent)) = (line.starts_with("MIG "), gpus.last_mut()) {
+            parent.is_in_mig_mode = true;
+        } else {
+            return Err(ProbeError::Garbled { command: "nvidia-smi -L", detail: line.to_owned() });
+        }
+    }
+    Ok(gpus)
 }

@@ -1,16 +1,33 @@
 //! AMD GPUs: by the driver's topology, which is ROCr's own order, or else by `rocm-smi`.
 
+use std::fs::File;
 use std::path::Path;
 
 use super::sysfs;
 use super::tool::{ProbeError, run_first};
-use crate::model::devices::Device;
+use crate::model::devices::{self, Device, Inventory};
 
-pub fn find() -> Result<Vec<Device>, ProbeError> {
+pub fn find() -> Result<Inventory, ProbeError> {
+    let variable = |name| std::env::var(name).ok();
+    let all = all_devices()?;
+    let for_rocr = variable("ROCR_VISIBLE_DEVICES");
+    let for_hip = variable("HIP_VISIBLE_DEVICES");
+    let mut visible = devices::visible(&all, for_rocr.as_deref());
+    // HIP picks among those that ROCr shows. A launcher that sets both alike means one choice.
+    if for_hip.is_some() && for_hip != for_rocr {
+        let shown: Vec<Device> = visible.iter().map(|&position| all[position].clone()).collect();
+        visible = devices::visible(&shown, for_hip.as_deref()).into_iter().map(|index| visible[index]).collect();
+    }
+    // HIP reads CUDA's variable where it lacks its own, and Slurm sets that.
+    let needs_list = for_hip.is_some() || variable("CUDA_VISIBLE_DEVICES").is_some();
+    Ok(Inventory { devices: all, visible, needs_list, ..Inventory::default() })
+}
+
+fn all_devices() -> Result<Vec<Device>, ProbeError> {
     let mut nodes = sysfs::entries("class/kfd/kfd/topology/nodes");
     nodes.sort_by_key(|node| (node.as_os_str().len(), node.clone()));
     if !nodes.is_empty() {
-        return Ok(nodes.iter().filter_map(|node| gpu_at(node)).collect());
+        return nodes.iter().filter_map(|node| gpu_at(node).transpose()).collect();
     }
     // With no driver it logs an error and exits 0.
     let Some(output) = run_first(&["rocm-smi", "/opt/rocm/bin/rocm-smi"], &["--alldevices"])? else {
@@ -27,21 +44,38 @@ pub fn find() -> Result<Vec<Device>, ProbeError> {
         .collect())
 }
 
-/// A node without SIMD units is a CPU.
-fn gpu_at(node: &Path) -> Option<Device> {
+fn gpu_at(node: &Path) -> Result<Option<Device>, ProbeError> {
     let properties = sysfs::read(node.join("properties"));
     let number =
         |key: &str| properties.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<u64>().ok());
-    let (domain, location) = (number("domain").unwrap_or(0), number("location_id").unwrap_or(0));
-    number("simd_count").filter(|&count| count > 0).map(|_| Device {
+    let is_cpu = number("simd_count").unwrap_or(0) == 0;
+    if is_cpu || !number("drm_render_minor").map_or(Ok(true), has_render_node)? {
+        return Ok(None);
+    }
+    let domain = number("domain").unwrap_or(0);
+    let location = number("location_id").unwrap_or(0);
+    let slot = format!("{domain:04x}:{:02x}:{:02x}", (location >> 8) & 0xff, (location >> 3) & 31);
+    let mut place = sysfs::place_of(&format!("{slot}.{}", location & 7));
+    // The driver puts a partition's number where the PCI function would be.
+    if place.path.is_empty() {
+        place = sysfs::place_of(&format!("{slot}.0"));
+    }
+    Ok(Some(Device {
         name: sysfs::read(node.join("name")),
         uuid: number("unique_id").filter(|&id| id != 0).map(|id| format!("GPU-{id:016x}")),
-        place: sysfs::place_of(&format!(
-            "{domain:x}:{:02x}:{:02x}.{}",
-            location >> 8,
-            (location >> 3) & 31,
-            location & 7
-        )),
+        // A GPU's partitions can have one UUID, but never one location.
+        identity: (location != 0).then(|| format!("{domain:04x}:{location:04x}")),
+        place,
         ..Device::default()
-    })
+    }))
+}
+
+/// A container shows every GPU in the topology, and ROCr numbers only those that it can open.
+fn has_render_node(minor: u64) -> Result<bool, ProbeError> {
+    let path = sysfs::beside(&format!("dev/dri/renderD{minor}"));
+    match File::options().read(true).write(true).open(&path) {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EPERM)) => Ok(false),
+        Err(source) => Err(ProbeError::NoAccess { path: path.display().to_string(), source }),
+    }
 }

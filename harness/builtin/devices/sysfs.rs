@@ -10,6 +10,11 @@ pub fn path(below: &str) -> PathBuf {
     std::env::var_os("FABRUN_SYSFS").map_or("/sys".into(), PathBuf::from).join(below)
 }
 
+/// A path below the root that sysfs is in, such as `dev/dri`.
+pub fn beside(below: &str) -> PathBuf {
+    path("").with_file_name(below)
+}
+
 pub fn entries(below: &str) -> Vec<PathBuf> {
     fs::read_dir(path(below)).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
@@ -19,10 +24,18 @@ pub fn read(path: PathBuf) -> String {
 }
 
 /// Vendors write a bus id with no domain, or with eight digits of it, and in either case.
-pub fn place_of(bus_id: &str) -> PciPlace {
+pub fn address_of(bus_id: &str) -> String {
     let bus_id = bus_id.trim().to_lowercase();
     let (domain, rest) = bus_id.split_once(':').filter(|(_, rest)| rest.contains(':')).unwrap_or(("0", &bus_id));
-    place_at(&path(&format!("bus/pci/devices/{:04x}:{rest}", u32::from_str_radix(domain, 16).unwrap_or(0))))
+    format!("{:04x}:{rest}", u32::from_str_radix(domain, 16).unwrap_or(0))
+}
+
+pub fn place_of(bus_id: &str) -> PciPlace {
+    place_at(&path(&format!("bus/pci/devices/{}", address_of(bus_id))))
+}
+
+pub fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn place_at(link: &Path) -> PciPlace {
@@ -35,7 +48,6 @@ fn place_at(link: &Path) -> PciPlace {
 }
 
 pub fn nics() -> Vec<Nic> {
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let nic = |entry: &PathBuf| Nic {
         name: name(entry),
         driver: name(&fs::read_link(entry.join("device/driver")).unwrap_or_default()),
@@ -44,11 +56,4 @@ pub fn nics() -> Vec<Nic> {
     let mut nics: Vec<Nic> = entries("class/infiniband").iter().map(nic).collect();
     nics.sort_by_key(|nic| (nic.place.path.last().cloned(), nic.name.clone()));
     nics
-}
-
-/// Whether the bus holds a display or compute controller of this vendor.
-pub fn has_gpu_of(vendor: &str) -> bool {
-    entries("bus/pci/devices")
-        .iter()
-        .any(|it| read(it.join("vendor")) == vendor && read(it.join("class")).starts_with("0x03"))
 }

@@ -7,6 +7,12 @@ use std::process::{Command, ExitStatus, Output, Stdio};
 pub enum ProbeError {
     #[error("NVML: {0}")]
     Nvml(#[from] nvml_wrapper::error::NvmlError),
+    #[error("{0}")]
+    AllBroken(String),
+    #[error("{variable} is `{value}`, which is no list of cores such as 0-3")]
+    BadCores { variable: &'static str, value: String },
+    #[error("cannot open {path}: {source}; the user may need to be in the group `render`")]
+    NoAccess { path: String, source: io::Error },
     #[error("cannot run {program}: {source}")]
     NotRun { program: &'static str, source: io::Error },
     #[error("{command} failed ({status}): {said}")]

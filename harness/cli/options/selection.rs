@@ -83,6 +83,14 @@ impl SelectionOptions {
             _ => Err(InputError::new("--shard-index and --shard-count go together")),
         }
     }
+
+    /// An array of one task may be the first shard run again.
+    pub fn shard_warning(&self) -> Option<String> {
+        let is_lone = std::env::var("SLURM_ARRAY_TASK_COUNT").is_ok_and(|count| count == "1");
+        let warning =
+            "the Slurm array has a lone index, which is ambiguous; the whole suite runs, unless you pass --shard K/N";
+        (is_lone && self.shard.as_deref() == Some("auto")).then(|| warning.to_owned())
+    }
 }
 
 impl FileOptions {

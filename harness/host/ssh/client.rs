@@ -1,7 +1,9 @@
 //! Logging in: the command for `ssh`, and the handshake and keys for libssh2.
 
+use std::fs::Metadata;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ssh2::{MethodType, Session};
@@ -15,6 +17,15 @@ use crate::host::stream::ByteStream;
 const REMOTE_COMMAND: &str = "exec sh";
 /// sshd drops a connection at its sixth failed key.
 const KEYS_PER_CONNECTION: usize = 5;
+
+/// The settings that list algorithms, each with what libssh2 calls it.
+const ALGORITHM_LISTS: [(&str, MethodType); 5] = [
+    ("kexalgorithms", MethodType::Kex),
+    ("ciphers", MethodType::CryptCs),
+    ("ciphers", MethodType::CryptSc),
+    ("macs", MethodType::MacCs),
+    ("macs", MethodType::MacSc),
+];
 
 pub struct Client<'a> {
     pub config: HostConfig,
@@ -38,13 +49,26 @@ impl Client<'_> {
         // Never `no`, with which ssh would go on after a changed key.
         let checking = format!("StrictHostKeyChecking={}", if self.accept_new { "accept-new" } else { "yes" });
         let timeout = format!("ConnectTimeout={}", self.timeout.as_secs().max(1));
-        let options =
-            [&checking, &timeout, "BatchMode=yes", "ControlMaster=no", "RemoteCommand=none", "ClearAllForwardings=yes"];
+        let options = [
+            &checking,
+            &timeout,
+            "BatchMode=yes",
+            "ControlMaster=no",
+            "RemoteCommand=none",
+            "ClearAllForwardings=yes",
+            // Its messages are the only account of why it has failed.
+            "LogLevel=INFO",
+        ];
         let start = ["ssh", "-T"].into_iter().chain(options.into_iter().flat_map(|option| ["-o", option]));
         start.map(str::to_owned).chain(destination).chain([REMOTE_COMMAND.to_owned()]).collect()
     }
 
     pub fn libssh2_stream(&self) -> Result<ByteStream, ConnectError> {
+        if !self.config.allows_keys() {
+            return Err(ConnectError::BeyondLibssh2(
+                "the SSH configuration does not allow logging in by key".to_owned(),
+            ));
+        }
         let user = self.config.get("user").unwrap_or_default();
         let identities = self.identities();
         for batch in identities.chunks(KEYS_PER_CONNECTION) {
@@ -102,7 +126,7 @@ impl Client<'_> {
         let host = self.config.hostname();
         let port = self.config.port();
         let mut socket = Err(std::io::ErrorKind::NotFound.into());
-        for address in (host, port).to_socket_addrs().map_err(transient)? {
+        for address in (host, port).to_socket_addrs().map_err(transient)?.filter(|it| self.config.allows_address(it)) {
             socket = socket.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
         }
         let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
@@ -111,6 +135,13 @@ impl Client<'_> {
         session.set_timeout(u32::try_from(self.timeout.as_millis()).unwrap_or(u32::MAX));
         session.set_tcp_stream(socket.try_clone().map_err(transient)?);
         session.method_pref(MethodType::HostKey, key_algorithms).map_err(transient)?;
+        for (key, method) in ALGORITHM_LISTS {
+            if let Some(list) = self.config.get(key) {
+                let unknown =
+                    |_| ConnectError::BeyondLibssh2(format!("the built-in client has none of the {key} {list}"));
+                session.method_pref(method, list).map_err(unknown)?;
+            }
+        }
         session.handshake().map_err(|error| match error.code() {
             // LIBSSH2_ERROR_KEX_FAILURE: the two sides share no algorithm.
             ssh2::ErrorCode::Session(-5) => ConnectError::BeyondLibssh2(error.to_string()),
@@ -120,9 +151,12 @@ impl Client<'_> {
     }
 
     fn agent(&self, session: &Session) -> Option<ssh2::Agent> {
+        if self.config.is_switched_off("identityagent") {
+            return None;
+        }
         let mut agent = session.agent().ok()?;
-        if let Some(path) = self.config.paths("identityagent").first().filter(|path| path.is_absolute()) {
-            agent.set_identity_path(path).ok()?;
+        if let Some(path) = self.config.agent_socket() {
+            agent.set_identity_path(&path).ok()?;
         }
         agent.connect().and_then(|()| agent.list_identities()).ok().map(|()| agent)
     }
@@ -130,11 +164,17 @@ impl Client<'_> {
     fn identities(&self) -> Vec<Identity> {
         let in_agent =
             Session::new().ok().and_then(|session| self.agent(&session)?.identities().ok()).unwrap_or_default();
-        let files = self.config.identity_files().into_iter().filter(|path| path.is_file()).map(Identity::File);
+        let files = self.config.identity_files().into_iter().filter(|path| is_private_file(path)).map(Identity::File);
         let in_agent = in_agent.into_iter().map(Identity::Agent);
         // With IdentitiesOnly the agent's keys are left to OpenSSH, which knows which of them are meant.
         if self.config.get("identitiesonly").is_some() { files.collect() } else { in_agent.chain(files).collect() }
     }
+}
+
+/// As `ssh` does, this passes over a key of the user's own that others may read.
+fn is_private_file(path: &Path) -> bool {
+    let is_exposed = |file: &Metadata| file.uid() == nix::unistd::getuid().as_raw() && file.mode() & 0o077 != 0;
+    path.metadata().is_ok_and(|file| file.is_file() && !is_exposed(&file))
 }
 
 /// `ssh` exits 255 whatever went wrong, so its own messages are all there is to go by. No test has
@@ -146,10 +186,15 @@ pub fn classify_openssh(fault: ConnectError) -> ConnectError {
                 "its host key has changed; if that is expected, remove the old one with ssh-keygen -R ({why})"
             ))
         }
+        ConnectError::Transient(why) if why.contains("revoked") => {
+            ConnectError::Lasting(format!("its host key is revoked ({why})"))
+        }
         ConnectError::Transient(why) if why.contains("Host key verification failed") => {
             ConnectError::Lasting(format!("its host key is unknown; {UNKNOWN_KEY_REMEDY} ({why})"))
         }
-        ConnectError::Transient(why) if why.contains("Permission denied") => ConnectError::Lasting(why),
+        ConnectError::Transient(why) if why.contains("Permission denied") || why.contains("Unable to negotiate") => {
+            ConnectError::Lasting(why)
+        }
         other => other,
     }
 }

@@ -2,29 +2,49 @@
 //! knows all of its syntax.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use ssh2_config::{ParseRule, SshConfig};
 
 use crate::host::error::ConnectError;
-use crate::plan::hosts::Destination;
+use crate::plan::hosts::spec::Destination;
 
-/// Settings that libssh2 cannot honour.
+/// Ways to connect or log in that libssh2 lacks.
 const OPENSSH_ONLY: &[&str] = &[
     "proxyjump",
     "proxycommand",
     "certificatefile",
     "pkcs11provider",
-    "knownhostscommand",
-    "revokedhostkeys",
     "bindaddress",
     "bindinterface",
     "controlpath",
     "hostbasedauthentication",
     "setenv",
 ];
+
+/// Rules on which hosts and keys are accepted, which libssh2 would not keep.
+const OPENSSH_RULES: &[&str] = &[
+    "checkhostip",
+    "hostkeyalgorithms",
+    "knownhostscommand",
+    "nohostauthenticationforlocalhost",
+    "pubkeyacceptedalgorithms",
+    "pubkeyacceptedkeytypes",
+    "requiredrsasize",
+    "revokedhostkeys",
+    "verifyhostkeydns",
+];
+const KNOWN_HOSTS_KEYS: [&str; 2] = ["userknownhostsfile", "globalknownhostsfile"];
+
+/// What `ssh` does without any configuration, if it is installed.
+static DEFAULTS: LazyLock<Option<HostConfig>> = LazyLock::new(|| {
+    let output = Command::new("ssh").args(["-G", "-F", "/dev/null", "host"]).stdin(Stdio::null()).output().ok()?;
+    output.status.success().then(|| HostConfig::printed(&output.stdout))
+});
 
 /// Each keyword, in lower case, with its values.
 #[derive(Debug, Default)]
@@ -59,12 +79,7 @@ impl HostConfig {
     pub fn resolve(destination: &Destination, file: Option<&Path>) -> Result<Self, ConnectError> {
         let mut config = Self::default();
         match Command::new("ssh").arg("-G").args(ssh_arguments(destination, file)).stdin(Stdio::null()).output() {
-            Ok(output) if output.status.success() => {
-                let text = String::from_utf8_lossy(&output.stdout);
-                for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
-                    config.add(key, value);
-                }
-            }
+            Ok(output) if output.status.success() => config = Self::printed(&output.stdout),
             Ok(output) if !output.stderr.is_empty() && output.status.code() == Some(255) => {
                 let said = String::from_utf8_lossy(&output.stderr);
                 return Err(ConnectError::Lasting(format!("bad SSH configuration: {}", said.trim())));
@@ -78,6 +93,14 @@ impl HostConfig {
             _ => config.read_without_ssh(destination, file)?,
         }
         Ok(config)
+    }
+
+    fn printed(by_ssh: &[u8]) -> Self {
+        let mut config = Self::default();
+        for (key, value) in String::from_utf8_lossy(by_ssh).lines().filter_map(|line| line.split_once(' ')) {
+            config.add(key, value);
+        }
+        config
     }
 
     fn add(&mut self, key: &str, value: impl ToString) {
@@ -105,6 +128,19 @@ impl HostConfig {
         }
         if let Some(path) = &params.certificate_file {
             self.add("certificatefile", path.display());
+        }
+        if params.pubkey_authentication == Some(false) {
+            self.add("pubkeyauthentication", "no");
+        }
+        let lists = [
+            ("ciphers", &params.ciphers),
+            ("macs", &params.mac),
+            ("kexalgorithms", &params.kex_algorithms),
+            ("hostkeyalgorithms", &params.host_key_algorithms),
+            ("pubkeyacceptedalgorithms", &params.pubkey_accepted_algorithms),
+        ];
+        for (key, list) in lists.into_iter().filter(|(_, list)| !list.is_default()) {
+            self.add(key, list.algorithms().join(","));
         }
         let usual = ["rsa", "ecdsa", "ed25519"].map(|kind| home().join(format!(".ssh/id_{kind}"))).to_vec();
         for path in params.identity_file.unwrap_or(usual) {
@@ -141,16 +177,55 @@ impl HostConfig {
     }
 
     pub fn accepts_new_keys(&self) -> bool {
-        self.0.contains_key("stricthostkeychecking")
-            && self.get("stricthostkeychecking").is_none_or(|value| value == "accept-new")
+        self.is_switched_off("stricthostkeychecking") || self.get("stricthostkeychecking") == Some("accept-new")
+    }
+
+    pub fn is_switched_off(&self, key: &str) -> bool {
+        self.0.contains_key(key) && self.get(key).is_none()
+    }
+
+    pub fn allows_keys(&self) -> bool {
+        let is_preferred = |methods: &str| methods.split(',').any(|method| method == "publickey");
+        !self.is_switched_off("pubkeyauthentication") && self.get("preferredauthentications").is_none_or(is_preferred)
+    }
+
+    pub fn allows_address(&self, address: &SocketAddr) -> bool {
+        match self.get("addressfamily") {
+            Some("inet") => address.is_ipv4(),
+            Some("inet6") => address.is_ipv6(),
+            _ => true,
+        }
+    }
+
+    /// The agent's socket, where it is not the one in `SSH_AUTH_SOCK`.
+    pub fn agent_socket(&self) -> Option<PathBuf> {
+        self.get("identityagent").filter(|&socket| socket != "SSH_AUTH_SOCK").map(expand)
     }
 
     pub fn identity_files(&self) -> Vec<PathBuf> {
         self.0.get("identityfile").into_iter().flatten().map(|path| expand(path)).collect()
     }
 
+    /// `ssh -G` joins paths by spaces and quotes none, so a word that is no whole path goes on the one before.
     pub fn paths(&self, key: &str) -> Vec<PathBuf> {
-        self.get(key).unwrap_or_default().split(' ').filter(|path| !path.is_empty()).map(expand).collect()
+        let mut paths: Vec<String> = Vec::new();
+        for word in self.get(key).into_iter().flat_map(|value| value.split(' ')) {
+            match paths.last_mut() {
+                Some(path) if !word.starts_with(['/', '~']) => *path += &format!(" {word}"),
+                _ => paths.push(word.to_owned()),
+            }
+        }
+        paths.iter().map(|path| expand(path)).collect()
+    }
+
+    /// A setting by which libssh2 could accept what `ssh` refuses.
+    pub fn unhonoured_rule(&self) -> Option<&'static str> {
+        let defaults = DEFAULTS.as_ref();
+        let is_changed = |key: &&str| self.get(key) != defaults.and_then(|defaults| defaults.get(key));
+        // It could be one path or two.
+        let has_space = |key: &&str| self.paths(key).iter().any(|path| path.to_string_lossy().contains(' '));
+        let doubtful_file = KNOWN_HOSTS_KEYS.into_iter().find(|key| defaults.is_some() && has_space(key));
+        OPENSSH_RULES.iter().copied().find(is_changed).or(doubtful_file)
     }
 
     pub fn needs_openssh(&self) -> bool {

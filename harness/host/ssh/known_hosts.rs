@@ -7,14 +7,16 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ssh2::{CheckResult, KnownHostFileKind, Session};
+use hmac::{Hmac, KeyInit, Mac};
+use sha1::Sha1;
+use wildmatch::WildMatch;
 
 use super::config::HostConfig;
-use crate::model::glob_matches;
 use crate::report::terminal::warn;
 use crate::sys::lock;
 
 pub const UNKNOWN_KEY_REMEDY: &str = "connect once with ssh to record it, or pass --accept-new-host-keys";
+const HASHED: &str = "|1|";
 /// Each key type with its signature algorithms. Certificates are left to OpenSSH.
 const ALGORITHMS: [(&str, &str); 5] = [
     ("ssh-ed25519", "ssh-ed25519"),
@@ -49,7 +51,7 @@ struct Entry {
     marker: Marker,
     hosts: String,
     kind: String,
-    key: String,
+    key: Vec<u8>,
     place: String,
 }
 
@@ -63,30 +65,38 @@ impl Entry {
             Some(_) => return None,
         };
         let hosts = words.next()?.to_owned();
-        Some(Self { marker, hosts, kind: words.next()?.to_owned(), key: words.next()?.to_owned(), place })
+        let kind = words.next()?;
+        let key = BASE64_STANDARD.decode(words.next()?).ok()?;
+        // ssh passes over a line whose key is not of the type that it says.
+        let kind = if kind.starts_with("rsa-sha2-") { "ssh-rsa" } else { kind };
+        (kind_of(&key)? == kind).then(|| Self { marker, hosts, kind: kind.to_owned(), key, place })
     }
 
     fn is_hashed(&self) -> bool {
-        self.hosts.starts_with("|1|")
+        self.hosts.starts_with(HASHED)
     }
 
     fn names(&self, name: &str) -> bool {
-        if self.is_hashed() {
-            // libssh2 does the hashing: with a key that cannot match, "mismatch" means that the name does.
-            let Ok(mut known) = Session::new().and_then(|session| session.known_hosts()) else { return false };
-            let line = format!("{} ssh-rsa {}", self.hosts, "A".repeat(40));
-            return known.read_str(&line, KnownHostFileKind::OpenSSH).is_ok()
-                && matches!(known.check(name, b"?"), CheckResult::Mismatch);
+        if let Some(hashed) = self.hosts.strip_prefix(HASHED) {
+            let salt = hashed.split_once('|').and_then(|(salt, _)| BASE64_STANDARD.decode(salt).ok());
+            return salt.and_then(|salt| hash(name, &salt)).is_some_and(|own| own == self.hosts);
         }
-        let matches = |pattern: &str| {
-            let pattern = pattern.to_lowercase();
-            let by_character =
-                pattern.len() == name.len() && pattern.bytes().zip(name.bytes()).all(|(a, b)| a == b || a == b'?');
-            by_character || glob_matches(&pattern, name)
-        };
+        let matches = |pattern: &str| WildMatch::new(&pattern.to_lowercase()).matches(name);
         let is_negated = self.hosts.split(',').filter_map(|pattern| pattern.strip_prefix('!')).any(matches);
         !is_negated && self.hosts.split(',').any(matches)
     }
+}
+
+/// A key begins with the length of its type's name, and then that name.
+fn kind_of(key: &[u8]) -> Option<&str> {
+    let (length, rest) = key.split_first_chunk()?;
+    str::from_utf8(rest.get(..u32::from_be_bytes(*length) as usize)?).ok()
+}
+
+/// A name as `HashKnownHosts` writes it.
+fn hash(name: &str, salt: &[u8]) -> Option<String> {
+    let digest = Hmac::<Sha1>::new_from_slice(salt).ok()?.chain_update(name).finalize().into_bytes();
+    Some(format!("{HASHED}{}|{}", BASE64_STANDARD.encode(salt), BASE64_STANDARD.encode(digest)))
 }
 
 /// The files that have been read, so that each is read once for all hosts.
@@ -129,20 +139,28 @@ pub struct KnownHost<'a> {
     entries: Vec<Arc<Vec<Entry>>>,
     files: &'a KnownHostsFiles,
     file_for_new_keys: Option<PathBuf>,
+    hashes_new_names: bool,
 }
 
 impl<'a> KnownHost<'a> {
     pub fn new(config: &HostConfig, files: &'a KnownHostsFiles) -> Self {
         let host = config.hostname().to_lowercase();
         let (name, name_without_port) = match (config.get("hostkeyalias"), config.port()) {
-            (Some(alias), _) => (alias.to_owned(), None),
+            (Some(alias), _) => (alias.to_lowercase(), None),
             (None, 22) => (host, None),
             (None, port) => (format!("[{host}]:{port}"), Some(host)),
         };
         let own_files = config.paths("userknownhostsfile");
         let global_files = config.paths("globalknownhostsfile");
         let entries = own_files.iter().chain(&global_files).map(|path| files.entries(path)).collect();
-        Self { name, name_without_port, entries, files, file_for_new_keys: own_files.into_iter().next() }
+        Self {
+            name,
+            name_without_port,
+            entries,
+            files,
+            file_for_new_keys: own_files.into_iter().next(),
+            hashes_new_names: config.get("hashknownhosts").is_some(),
+        }
     }
 
     /// The entries for a name, among those that are worth a look.
@@ -153,9 +171,12 @@ impl<'a> KnownHost<'a> {
 
     /// The host's entries, and whether they are those without the port.
     fn own_entries(&self, is_wanted: impl Fn(&Entry) -> bool + Copy) -> (Vec<&Entry>, bool) {
-        let entries = self.entries_for(&self.name, is_wanted);
+        let mut entries = self.entries_for(&self.name, is_wanted);
         match &self.name_without_port {
-            Some(name) if entries.is_empty() => (self.entries_for(name, is_wanted), true),
+            Some(name) if entries.iter().all(|entry| entry.marker != Marker::None) => {
+                entries.extend(self.entries_for(name, is_wanted));
+                (entries, true)
+            }
             _ => (entries, false),
         }
     }
@@ -176,20 +197,18 @@ impl<'a> KnownHost<'a> {
 
     /// Whether this very key is recorded for the host, and not revoked.
     pub fn vouches_for(&self, key: &[u8]) -> bool {
-        let encoded = BASE64_STANDARD.encode(key);
-        let entries = self.entries_for(&self.name, |entry| entry.key == encoded);
+        let entries = self.entries_for(&self.name, |entry| entry.key == key);
         !entries.is_empty() && entries.iter().all(|entry| entry.marker == Marker::None)
     }
 
     pub fn verify(&self, key: &[u8], accept_new: bool) -> Result<(), KeyError> {
         let name = self.name.clone();
-        let encoded = BASE64_STANDARD.encode(key);
         let (entries, is_without_port) = self.own_entries(|_| true);
         let marked = |marker| entries.iter().filter(move |entry| entry.marker == marker);
-        if let Some(entry) = marked(Marker::Revoked).find(|entry| entry.key == encoded) {
+        if let Some(entry) = marked(Marker::Revoked).find(|entry| entry.key == key) {
             return Err(KeyError::Revoked { name, place: entry.place.clone() });
         }
-        if marked(Marker::None).any(|entry| entry.key == encoded) {
+        if marked(Marker::None).any(|entry| entry.key == key) {
             return Ok(());
         }
         if !is_without_port && let Some(entry) = marked(Marker::None).next() {
@@ -198,11 +217,10 @@ impl<'a> KnownHost<'a> {
         if !accept_new {
             return Err(KeyError::Unknown { name });
         }
-        // A key begins with the length of its type's name, and then that name.
-        let after_length = key.get(4..).unwrap_or_default();
-        let kind = ALGORITHMS.iter().map(|(kind, _)| kind).find(|kind| after_length.starts_with(kind.as_bytes()));
-        if let (Some(path), Some(kind)) = (&self.file_for_new_keys, kind) {
-            self.files.append(path, &format!("{name} {kind} {encoded}"));
+        let salt: [u8; 20] = std::array::from_fn(|_| fastrand::u8(..));
+        let written = if self.hashes_new_names { hash(&name, &salt) } else { Some(name) };
+        if let (Some(path), Some(written), Some(kind)) = (&self.file_for_new_keys, written, kind_of(key)) {
+            self.files.append(path, &format!("{written} {kind} {}", BASE64_STANDARD.encode(key)));
         }
         Ok(())
     }

@@ -191,9 +191,9 @@ impl RankGroup {
         for (node, executable) in nodes.iter_mut().zip(executables) {
             node.wrapper.insert(0, executable?);
         }
-        let (lease, granted) = lease_port(&context.fleet[nodes[0].host], case.id.clone(), false)?;
+        let (lease, grant) = launcher.prepare(&context, &case.id, &nodes)?;
         self.leases.push(lease);
-        for launch in launcher.launches(&context.site, case, &nodes, granted.port)? {
+        for launch in launcher.launches(&context.site, case, &nodes, &grant)? {
             let name = format!("{} on {}", launcher.kind.name(), context.fleet[launch.placement.host].name());
             self.launchers.push(processes.start(launch, Watch::named(name))?);
         }
@@ -352,7 +352,7 @@ fn introduce_replica_groups(
         let variables = [
             ("REPLICA_GROUP", number.to_string()),
             ("REPLICA_GROUP_SIZE", group.len().to_string()),
-            ("REPLICA_MASTER_ADDR", context.site.hosts[leaders[number]].address.clone()),
+            ("REPLICA_MASTER_ADDR", context.site.hosts[leaders[number]].address().to_owned()),
             ("REPLICA_MASTER_PORT", granted.port.to_string()),
         ];
         for launch in group {

@@ -10,12 +10,11 @@ use super::keys::{Action, Expect, Fault, RankKeys, RecoveryKeys, Sums};
 use super::launcher::LauncherPlan;
 use super::request::{Capacity, RankRequest};
 use crate::execute::abort::Abort;
-use crate::host::error::HostError;
-use crate::host::fleet::Fleet;
+use crate::execute::context::Context;
+use crate::execute::devices;
 use crate::input::InputError;
 use crate::model::launcher::Launcher;
 use crate::model::ranks::StartError;
-use crate::model::verdict::Cause;
 use crate::model::{Memory, Role};
 use crate::plan::launch::process_scope;
 use crate::plan::placement::Placement;
@@ -103,16 +102,18 @@ impl RankPlan {
     /// The ranks on hosts that have what a plan takes them to have.
     pub fn planned_placements(&self, site: &Site, hosts: &[usize]) -> Result<Vec<Placement>, InputError> {
         let devices = site.assumed_count(self.request.device_kind).max(1);
-        let capacities: Vec<Capacity> =
-            hosts.iter().map(|&host| Capacity { host, devices, resources: IndexMap::new() }).collect();
+        let capacities: Vec<Capacity> = hosts
+            .iter()
+            .map(|&host| Capacity { host, devices, ranks_per_device: usize::MAX, resources: IndexMap::new() })
+            .collect();
         self.request.place(&capacities).map_err(|why| self.case.error_at("ranks", why))
     }
 
-    pub fn place(&self, fleet: &Fleet, hosts: &[usize]) -> Result<Vec<Placement>, Abort> {
-        let capacities = fleet.map("counting devices", hosts, |&host| self.capacity(fleet, host));
+    pub fn place(&self, context: &Context, hosts: &[usize]) -> Result<Vec<Placement>, Abort> {
+        let capacities = context.fleet.map("counting devices", hosts, |&host| self.capacity(context, host));
         let capacities = capacities.into_iter().collect::<Result<Vec<_>, _>>()?;
         if self.request.memory != Memory::Host && capacities.iter().all(|capacity| capacity.devices == 0) {
-            return Err(self.no_device());
+            return Err(self.no_device(context, hosts));
         }
         let placed = self.request.place(&capacities);
         let placements = placed.map_err(|why| Abort::NotStarted(StartError::CannotFit(why.to_string())))?;
@@ -120,18 +121,25 @@ impl RankPlan {
         Ok(placements)
     }
 
-    pub fn no_device(&self) -> Abort {
-        Abort::skip(Cause::NoDevice, format!("no {} device", self.request.device_kind.name()))
+    pub fn no_device(&self, context: &Context, hosts: &[usize]) -> Abort {
+        devices::absence(context, hosts, self.request.device_kind)
     }
 
-    pub fn capacity(&self, fleet: &Fleet, index: usize) -> Result<Capacity, HostError> {
-        let host = &fleet[index];
+    pub fn capacity(&self, context: &Context, index: usize) -> Result<Capacity, Abort> {
+        let host = &context.fleet[index];
         let kind = self.request.device_kind;
-        let mut capacity = Capacity { host: index, devices: 0, resources: host.spec.resources.clone() };
+        let resources = host.spec.resources.clone();
+        let mut capacity = Capacity { host: index, devices: 0, ranks_per_device: usize::MAX, resources };
         capacity.resources.entry("cpu".to_owned()).or_insert(host.link()?.hello.cores as f64);
         if kind != Memory::Host {
-            capacity.devices = host.inventory(kind)?.visible.len();
+            let rank = Placement { rank: Some(0), ..Placement::new(Role::Rank, index, kind) };
+            let inventory = devices::inventory(context, &self.case, &[rank], rank, kind)?;
+            capacity.devices = inventory.visible.len();
             capacity.resources.insert(kind.name().to_owned(), capacity.devices as f64);
+            if kind == Memory::Neuron {
+                let cores = (0..capacity.devices).map(|device| inventory.device(device).cores.len());
+                capacity.ranks_per_device = cores.min().unwrap_or(1);
+            }
         }
         Ok(capacity)
     }

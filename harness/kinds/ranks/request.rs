@@ -47,6 +47,8 @@ pub struct Capacity {
     pub host: usize,
     /// Of the kind that the ranks are given.
     pub devices: usize,
+    /// How many ranks a device can take at most.
+    pub ranks_per_device: usize,
     pub resources: IndexMap<String, f64>,
 }
 
@@ -81,7 +83,7 @@ impl RankRequest {
                 all / each
             } else if each < 1.0 {
                 // A rank's part of a device cannot straddle two.
-                all * (1.0 / each + SLACK).floor()
+                all * parts_of_a_device(each, capacity) as f64
             } else {
                 all / each.ceil()
             };
@@ -120,12 +122,14 @@ impl RankRequest {
             Some(&each) if !self.is_per_device() => each,
             _ => 1.0,
         };
-        let ranks_on_a_device = ((1.0 / devices_each + SLACK) as usize).max(1);
         let count = (devices_each.ceil() as usize).min(MAX_PROCESSES);
         let mut workers = Vec::new();
+        let mut parts_by_worker = Vec::new();
         for (capacity, ranks) in capacities.iter().zip(self.counts(capacities)?) {
+            let parts = parts_of_a_device(devices_each, capacity);
             for number in 0..ranks {
-                let first = number / ranks_on_a_device * count % capacity.devices.max(1);
+                let first = number / parts * count % capacity.devices.max(1);
+                parts_by_worker.push(parts);
                 workers.push(Worker { node: capacity.host, lowest_device: (kind != Memory::Host).then_some(first) });
             }
         }
@@ -137,12 +141,21 @@ impl RankRequest {
                 rank: Some(rank),
                 host: worker.node,
                 memory: self.memory,
-                device: worker.lowest_device.map(|first| DeviceRequest { kind, first: Some(first), count }),
+                device: worker.lowest_device.map(|first| DeviceRequest {
+                    kind,
+                    first: Some(first),
+                    count,
+                    parts: parts_by_worker[position],
+                }),
                 numbers,
             });
         }
         Ok(placements)
     }
+}
+
+fn parts_of_a_device(each: f64, capacity: &Capacity) -> usize {
+    ((1.0 / each + SLACK) as usize).min(capacity.ranks_per_device).max(1)
 }
 
 /// Deals ranks out to the hosts in turn, passing over those that are full.
@@ -190,9 +203,13 @@ fn read_resources(case: &Resolved, written: Vec<(String, Template)>) -> Result<I
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use rstest::rstest;
 
     use super::*;
+    use crate::model::devices::{Device, Inventory};
+    use crate::model::neuron::read_cores;
+    use crate::plan::pinning::{DeviceUser, pin};
 
     /// Two hosts, with 1 and 4 GPUs. Expected: each rank's host and device.
     #[rstest]
@@ -204,7 +221,12 @@ mod tests {
     #[case(Size::Count(11), "cuda", 0.4, "with 0.4 cuda each, only 10 of 11 fit")]
     #[case(Size::PerHost(2), "cuda", 1.0, "with 1 cuda each, only 3 of 4 fit")]
     fn ranks_go_where_they_fit(#[case] size: Size, #[case] name: &str, #[case] each: f64, #[case] expected: &str) {
-        let host = |host, devices| Capacity { host, devices, resources: [("cuda".to_owned(), devices as f64)].into() };
+        let host = |host, devices| Capacity {
+            host,
+            devices,
+            ranks_per_device: usize::MAX,
+            resources: [("cuda".to_owned(), devices as f64)].into(),
+        };
         let resources = [(name.to_owned(), each)].into();
         let request =
             RankRequest { size, memory: Memory::Cuda, device_kind: Memory::Cuda, resources, group_size: None };
@@ -214,5 +236,55 @@ mod tests {
             Err(error) => error.to_string(),
         };
         assert_eq!(placed, expected);
+    }
+
+    proptest! {
+        #[test]
+        fn a_neuron_core_has_one_owner_and_is_inherited(
+            cores_each in prop::sample::select(vec![1_usize, 2, 4, 8]),
+            inherited in (0..16_usize, 1..32_usize).prop_map(|(first, count)| first..first + count),
+            each in prop::sample::select(vec![None, Some(0.1), Some(0.25), Some(0.4), Some(0.5), Some(1.0), Some(2.0)]),
+            size in prop_oneof![(1..12_usize).prop_map(Size::Count), Just(Size::PerDevice(Memory::Neuron))],
+            clients in prop::option::of(0..5_usize),
+            worker in 0..4_usize,
+        ) {
+            let cores_of = |device: usize| (device * cores_each..(device + 1) * cores_each).filter(|core| inherited.contains(core));
+            let devices: Vec<Device> = (0..16).map(|it| Device { cores: cores_of(it).collect(), ..Device::default() }).collect();
+            let visible = (0..16).filter(|&device| !devices[device].cores.is_empty()).collect();
+            let inventory = Inventory { devices, visible, ..Inventory::default() };
+            let count = inventory.visible.len();
+            let capacity = Capacity {
+                host: 0,
+                devices: count,
+                ranks_per_device: (0..count).map(|device| inventory.device(device).cores.len()).min().unwrap(),
+                resources: [("neuron".to_owned(), count as f64)].into(),
+            };
+            let resources = each.into_iter().map(|each| ("neuron".to_owned(), each)).collect();
+            let request = RankRequest { size, memory: Memory::Neuron, device_kind: Memory::Neuron, resources, group_size: None };
+            let placements = match clients {
+                Some(clients) => {
+                    let roles = [Role::Server].into_iter().chain(vec![Role::Client; clients]);
+                    roles.map(|role| Placement::new(role, 0, Memory::Neuron)).collect()
+                }
+                None => request.place(&[capacity]).unwrap_or_default(),
+            };
+            let users: Vec<_> = placements.iter().filter_map(|&it| DeviceUser::new(it, &inventory, worker)).collect();
+            let Ok(pinnings) = pin(&users) else {
+                let sharers = |user: &DeviceUser| users.iter().filter(|other| other.devices == user.devices).count();
+                prop_assert!(users.iter().any(|user| sharers(user) > inventory.device(user.devices.start).cores.len()));
+                return Ok(());
+            };
+            let mut owned = std::collections::HashSet::new();
+            for pinning in pinnings {
+                let ranges = read_cores(&pinning.env[0].1).unwrap();
+                prop_assert_eq!(ranges.len(), 1, "the runtime takes one unbroken range");
+                for core in ranges[0].clone() {
+                    prop_assert!(inherited.contains(&core) && owned.insert(core));
+                }
+            }
+            if clients.is_none() && size == Size::PerDevice(Memory::Neuron) && !users.is_empty() {
+                prop_assert_eq!(owned.len(), inventory.devices.iter().map(|device| device.cores.len()).sum::<usize>());
+            }
+        }
     }
 }

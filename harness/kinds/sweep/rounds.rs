@@ -80,8 +80,8 @@ impl<'a> Rounds<'a> {
     fn check_devices(&self, launch: &Attempt) -> Result<(), Abort> {
         let Layout::Ranks(plan) = &self.workload.layout else { return Ok(()) };
         for &host in &launch.assignment.hosts {
-            if plan.request.memory != Memory::Host && plan.capacity(&launch.context().fleet, host)?.devices == 0 {
-                return Err(plan.no_device());
+            if plan.request.memory != Memory::Host && plan.capacity(launch.context(), host)?.devices == 0 {
+                return Err(plan.no_device(launch.context(), &[host]));
             }
         }
         Ok(())

@@ -154,8 +154,10 @@ impl Needs<'_> {
                 Some(device) if !devices.is_empty() && !self.takes_all_devices => &[devices[device % devices.len()]],
                 _ => devices,
             };
+            // Cases that shared a Neuron device would get the same cores.
+            let capacity = if kind == Memory::Neuron { 1 } else { limits.device_share };
             for &number in numbers {
-                claims.set(Resource::Device { machine, kind, number }, 1, limits.device_share);
+                claims.set(Resource::Device { machine, kind, number }, 1, capacity);
             }
         }
         claims

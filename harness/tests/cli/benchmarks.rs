@@ -110,7 +110,7 @@ fn overhead_is_graded(#[case] time: u32, #[case] grade: &str, #[case] outcome: &
     assert_eq!(calls(&sandbox), "ababbaab");
 }
 
-const ALL_REDUCE_PERF: &str = r##"test "$1" = -h && { echo '[-u,--unalign <n>]'; exit; }
+const ALL_REDUCE_PERF: &str = r##"test "$1" = -h && { echo "[-u,--unalign <n>] ${CYCLES-[-N,--run_cycles <n>]}"; exit; }
 echo "#  Rank  0 Group  0 Pid 1 on a device  0 [0x07] X"
 echo "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong"
 echo "8 2 float sum -1 1.5 0.1 0.2 0 2.5 0.1 0.3 ${WRONG:-0}"
@@ -128,6 +128,7 @@ fn the_nccl_study_needs_gpus_and_right_elements() {
     let ran = run(&sandbox, "--set gpus=2").exits(0);
     assert!(ran.argv(0, 0).ends_with("-g 2 -w 5 -n 20 -N 20 -c 1 -z 0 -C 0 -a 3 -d float -o sum -u 0"));
     assert_eq!(ran.cases()[0]["groups"].as_array().unwrap().len(), 12);
+    assert!(run(&sandbox, "--set gpus=2 --env CYCLES=").exits(0).argv(0, 0).contains("-n 20 -c 1"));
     run(&sandbox, "--set gpus=2 --env WRONG=3").exits(1).ends("failed", "wrong elements");
 }
 

@@ -62,6 +62,8 @@ fn the_project_plans_the_same_commands() {
             process["env"].as_object_mut().unwrap().remove("BOX");
         }
     }
+    // Corrected since: a rank has all cores of its Neuron device.
+    then["cases"][28]["processes"][0]["env"]["NEURON_RT_VISIBLE_CORES"] = "0-1".into();
     assert_keeps(&sandbox.plan("").exits(0).json, &then, "");
     sandbox.fabrun("check").exits(0);
 }

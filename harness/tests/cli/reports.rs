@@ -41,6 +41,19 @@ fn junit_has_an_element_for_each_outcome() {
 }
 
 #[test]
+fn junit_says_it_all_in_bodies_and_names() {
+    let sandbox = Sandbox::with_test("command: 'false'").with_hosts(3);
+    sandbox.write("down-h2", "");
+    sandbox.write("down-h3", "");
+    sandbox.run("--hosts hosts.yaml --junit-xml junit.xml --junit-without-output");
+    let xml = sandbox.read("junit.xml");
+    for part in [r#"type="failed">host: exit 1"#, r#"name="the run: cannot use h2"#, r#"name="the run: cannot use h3"#]
+    {
+        assert!(xml.contains(part), "{part} in {xml}");
+    }
+}
+
+#[test]
 fn an_unwritable_report_is_found_first_and_costs_no_earlier_one() {
     let sandbox = Sandbox::with_test("command: touch ran");
     sandbox.write("old.json", "kept");

@@ -11,7 +11,9 @@ mod machine;
 mod manual;
 mod measuring;
 mod readers;
+mod slurm;
 mod ssh;
+mod ssh_agreement;
 mod ssh_faults;
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -48,7 +50,9 @@ fn main() -> std::process::ExitCode {
         manual::trials(),
         measuring::trials(),
         readers::trials(),
+        slurm::trials(),
         ssh::trials(),
+        ssh_agreement::trials(),
         ssh_faults::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()

@@ -167,7 +167,7 @@ fn many_hosts_are_paced_and_share_the_cases() {
     sandbox.run("--ssh-config ssh_config --server a").exits(0);
     let ran = sandbox.run("--ssh-config ssh_config --hosts hosts.yaml --connect-timeout 90").exits(0);
     assert_eq!([&ran.process(1, 0)["host"], &ran.process(1, 1)["host"]], ["n03", "n04"]);
-    assert_eq!([ran.output(0, 1), ran.output(7, 1)], ["1 n01\n", "2 ib8\n"]);
+    assert_eq!([ran.output(0, 1), ran.output(7, 1)], ["1 127.0.0.1\n", "2 ib8\n"]);
     assert_eq!(ran.json["retries"]["total"]["retried"], 0);
 }
 

@@ -1,11 +1,12 @@
 //! A real Slurm, whose nodes `n1`, `n2`, … are network namespaces with host names of their own.
+//! Each has four GPUs as far as Slurm knows.
 
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 
 use super::network::Network;
-use super::{FABRUN, Sandbox, Started, eventually, find_program};
+use super::{FABRUN, Ran, Sandbox, Started, eventually, find_program, succeed};
 
 pub struct Slurm {
     daemons: Vec<Child>,
@@ -15,17 +16,22 @@ pub struct Slurm {
 impl Slurm {
     pub fn start(sandbox: &mut Sandbox, nodes: usize) -> Self {
         let root = sandbox.root().display().to_string();
-        let node = |node| format!("NodeName=n{node} NodeAddr={} CPUs=16\n", Network::address(node));
+        let node = |node| format!("NodeName=n{node} NodeAddr={} CPUs=16 Gres=gpu:fake:4\n", Network::address(node));
         let settings = format!(
             "ClusterName=test\nSlurmctldHost=n0({})\nSlurmUser=root\nAuthInfo=socket={root}/munge.socket\n\
-             ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nSlurmdParameters=config_overrides\n\
+             ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=pmix\nSlurmdParameters=config_overrides\n\
+             SelectType=select/cons_tres\nSelectTypeParameters=CR_Core\nGresTypes=gpu\nTmpFS={root}/tmp-%n\n\
              StateSaveLocation={root}/state\nSlurmctldPidFile={root}/ctld.pid\nSlurmctldLogFile={root}/ctld.log\n\
              SlurmdSpoolDir={root}/spool-%n\nSlurmdPidFile={root}/%n.pid\nSlurmdLogFile={root}/%n.log\n\
-             SchedulerParameters=batch_sched_delay=0\n{}PartitionName=all Nodes=ALL Default=YES\n",
+             SchedulerParameters=batch_sched_delay=0,bf_interval=1,sched_min_interval=0\n{}PartitionName=all Nodes=ALL Default=YES\n",
             Network::address(254),
             (1..=nodes).map(node).collect::<String>()
         );
         sandbox.write("slurm.conf", settings);
+        // Slurm only asks that a GPU's file is a device.
+        let gpu = |file| format!("Name=gpu Type=fake File=/dev/{file}\n");
+        sandbox.write("gres.conf", ["full", "null", "random", "zero"].map(gpu).concat());
+        (1..=nodes).for_each(|node| sandbox.write(&format!("tmp-n{node}/.keep"), ""));
         sandbox.write("munge.key", std::iter::repeat_with(|| fastrand::u8(..)).take(128).collect::<Vec<_>>());
         sandbox.set("SLURM_CONF", format!("{root}/slurm.conf"));
         sandbox.set("XDG_CACHE_HOME", &root);
@@ -57,6 +63,22 @@ impl Slurm {
         let mut command = self.network.enter(sandbox, 0);
         command.args(shell_words::split(words).unwrap());
         command
+    }
+
+    /// Runs `fabrun` as the script of a batch job that has these options.
+    pub fn in_batch_job(&self, sandbox: &Sandbox, options: &str, arguments: &str) -> Ran {
+        let _ = std::fs::remove_file(sandbox.path("job.json"));
+        let export = |(name, value): &(String, String)| format!("export {name}={}\n", shell_words::quote(value));
+        let exports: String = sandbox.env.iter().map(export).collect();
+        sandbox.write(
+            "job.sh",
+            format!("#!/bin/sh\n{exports}{FABRUN} {arguments} --json job.json >job.out 2>&1\necho $? >job.code"),
+        );
+        sandbox.write("job.code", "");
+        succeed(&mut self.client(sandbox, &format!("sbatch {options} job.sh")));
+        eventually("the job ends", || !sandbox.read("job.code").is_empty());
+        let code = sandbox.read("job.code").trim().parse().unwrap();
+        Ran { code, stdout: sandbox.read("job.out"), stderr: String::new(), json: sandbox.json("job.json") }
     }
 
     /// Starts `fabrun` in a job that has two nodes.

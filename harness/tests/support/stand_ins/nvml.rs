@@ -1,5 +1,6 @@
 //! Stands in for libnvidia-ml.so.1. `STAND_IN_GPUS` is the number of GPUs, and `STAND_IN_INIT` and
-//! `STAND_IN_HANDLE` are the error codes of those calls.
+//! `STAND_IN_HANDLE` are the error codes of those calls. `STAND_IN_LOST` and `STAND_IN_MIG` have a bit
+//! for each GPU that is so. `STAND_IN_FIRST` is the number in the first one's UUID, as in a container.
 
 use std::ffi::c_char;
 
@@ -33,8 +34,16 @@ extern "C" fn nvmlDeviceGetCount_v2(count: &mut u32) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, handle: &mut usize) -> u32 {
-    *handle = index as usize;
-    setting("STAND_IN_HANDLE")
+    const GPU_IS_LOST: u32 = 15;
+    *handle = (index + setting("STAND_IN_FIRST")) as usize;
+    if (setting("STAND_IN_LOST") >> index) & 1 == 1 { GPU_IS_LOST } else { setting("STAND_IN_HANDLE") }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMigMode(handle: usize, current: &mut u32, pending: &mut u32) -> u32 {
+    *current = (setting("STAND_IN_MIG") >> handle) & 1;
+    *pending = *current;
+    0
 }
 
 #[unsafe(no_mangle)]

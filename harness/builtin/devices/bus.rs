@@ -1,0 +1,77 @@
+//! The devices that the PCI bus has, whatever their vendor's software says.
+
+use std::path::Path;
+
+use super::sysfs;
+use crate::model::devices::{Device, Trouble, TroubleKind};
+use crate::model::{Memory, name_some};
+
+/// Inferentia and Trainium. Amazon's NICs and disks have other numbers.
+const NEURON_DEVICE_START: &str = "0x7";
+/// Set where a container or a job may have been given only some of the host's devices.
+const SIGNS_OF_CONFINEMENT: [&str; 4] =
+    ["SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST", "NVIDIA_VISIBLE_DEVICES", "container"];
+
+struct OnBus {
+    address: String,
+    /// Empty if none is bound.
+    driver: String,
+}
+
+fn on_bus(kind: Memory) -> Vec<OnBus> {
+    let is_of_kind = |entry: &Path| {
+        let [vendor, class, device] = ["vendor", "class", "device"].map(|name| sysfs::read(entry.join(name)));
+        match kind {
+            Memory::Host => false,
+            Memory::Cuda => vendor == "0x10de" && class.starts_with("0x03"),
+            // AMD's plain VGA controllers are often part of the CPU, and no use to ROCm.
+            Memory::Rocr => vendor == "0x1002" && ["0x0302", "0x0380", "0x12"].iter().any(|it| class.starts_with(it)),
+            Memory::Neuron => vendor == "0x1d0f" && device.starts_with(NEURON_DEVICE_START),
+        }
+    };
+    let mut found = Vec::new();
+    for entry in sysfs::entries("bus/pci/devices").into_iter().filter(|entry| is_of_kind(entry)) {
+        let driver = sysfs::name(&std::fs::read_link(entry.join("driver")).unwrap_or_default());
+        found.push(OnBus { address: sysfs::name(&entry), driver });
+    }
+    found.sort_by(|a, b| a.address.cmp(&b.address));
+    found
+}
+
+pub fn has_any(kind: Memory) -> bool {
+    !on_bus(kind).is_empty()
+}
+
+/// Says which devices are on the bus and not among those that the vendor's software shows.
+pub fn unshown(kind: Memory, shown: &[Device]) -> Option<Trouble> {
+    let own_driver = match kind {
+        Memory::Host => return None,
+        Memory::Cuda => "nvidia",
+        Memory::Neuron => "neuron",
+        Memory::Rocr => "amdgpu",
+    };
+    let mut missing = on_bus(kind);
+    let total = missing.len();
+    missing.retain(|it| shown.iter().all(|device| device.place.path.last() != Some(&it.address)));
+    // A device whose address is not known could be any of them.
+    let count = missing.len().saturating_sub(shown.iter().filter(|device| device.place.path.is_empty()).count());
+    let is_confined =
+        SIGNS_OF_CONFINEMENT.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+            || sysfs::beside(".dockerenv").exists();
+    let has_own_driver = |it: &OnBus| it.driver.starts_with(own_driver);
+    let (trouble, remedy) = if missing.iter().any(|it| it.driver.is_empty()) {
+        (TroubleKind::Missing, format!("the {own_driver} driver is not bound to it; see dmesg"))
+    } else if !missing.iter().any(has_own_driver) {
+        (TroubleKind::Setting, format!("it is bound to {}", missing.first()?.driver))
+    } else if !is_confined {
+        (TroubleKind::Missing, "check that the vendor's tools are installed, and see dmesg".to_owned())
+    } else if shown.is_empty() {
+        (TroubleKind::Setting, "this container or job may have been given none".to_owned())
+    } else {
+        return None;
+    };
+    let addresses = name_some(&missing.iter().map(|it| &it.address).collect::<Vec<_>>());
+    let name = kind.name();
+    let message = format!("the PCI bus has {total} {name} devices and their driver shows {}", total - count);
+    (count > 0).then(|| trouble.because(format!("{message} ({addresses}: {remedy})")))
+}

@@ -1,0 +1,34 @@
+//! What host names mean on a host.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::HostError;
+use super::link::Link;
+use super::query;
+use crate::agent::command::OWN_NAME;
+use crate::agent::protocol::Program;
+
+/// A resolver that nobody answers gives up after about 10 s.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The address of each name, or `None` where the host cannot resolve it.
+pub fn resolve(link: &Arc<Link>, names: &[&str]) -> Result<Vec<Option<IpAddr>>, HostError> {
+    let argv = [OWN_NAME, "resolve", "--"].iter().chain(names).map(|&word| word.to_owned()).collect();
+    let printed = match query::run(link, Program { argv, ..Program::default() }, PATIENCE) {
+        Ok(answer) => answer.text(),
+        Err(HostError::Overdue { .. }) => String::new(),
+        Err(error) => return Err(error),
+    };
+    let mut lines = printed.lines();
+    Ok(names.iter().map(|_| lines.next()?.parse().ok()).collect())
+}
+
+/// Whether the host resolves the name to an address that other hosts could use too.
+pub fn is_known_there(link: &Arc<Link>, name: &str) -> Result<bool, HostError> {
+    if name.parse::<IpAddr>().is_ok() {
+        return Ok(true);
+    }
+    Ok(resolve(link, &[name])?.into_iter().flatten().any(|address| !address.is_loopback()))
+}

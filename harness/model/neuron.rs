@@ -1,0 +1,77 @@
+//! Neuron cores. Each has one owner, so the processes on a device must divide them.
+
+use std::collections::{HashMap, HashSet};
+
+pub const VISIBLE_CORES: &str = "NEURON_RT_VISIBLE_CORES";
+/// It changes how many cores a device has.
+pub const LOGICAL_CORE_CONFIG: &str = "NEURON_LOGICAL_NC_CONFIG";
+
+/// What one process asks for.
+#[derive(Debug, Clone)]
+pub struct CoreRequest {
+    /// The cores of its devices, in ascending order.
+    pub pool: Vec<usize>,
+    pub share: Share,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Share {
+    /// One core, the first if it is free.
+    First,
+    /// One core, leaving the first to a server, as libfabric's runner does.
+    Second,
+    /// One of so many equal parts, or less if more processes have the same devices.
+    Part(usize),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a Neuron core has one owner, and {processes} processes would have to share {cores}")]
+pub struct TooFewCores {
+    processes: usize,
+    cores: usize,
+}
+
+/// The cores of each process on one machine.
+pub fn divide(requests: &[CoreRequest]) -> Result<Vec<Vec<usize>>, TooFewCores> {
+    let mut askers = HashMap::<usize, usize>::new();
+    for &core in requests.iter().flat_map(|request| &request.pool) {
+        *askers.entry(core).or_default() += 1;
+    }
+    let mut taken = HashSet::new();
+    let mut shares = Vec::new();
+    for CoreRequest { pool, share } in requests {
+        let processes = pool.iter().map(|core| askers[core]).max().unwrap_or(1);
+        let mut candidates = pool.clone();
+        let mut count = 1;
+        match *share {
+            Share::Second if !pool.is_empty() => candidates.rotate_left(1),
+            Share::Part(parts) => count = (pool.len() / parts.max(processes)).max(1),
+            Share::First | Share::Second => {}
+        }
+        let own: Vec<usize> = candidates.into_iter().filter(|core| !taken.contains(core)).take(count).collect();
+        if own.is_empty() {
+            return Err(TooFewCores { processes, cores: pool.len() });
+        }
+        taken.extend(own.iter().copied());
+        shares.push(own);
+    }
+    Ok(shares)
+}
+
+/// As `NEURON_RT_VISIBLE_CORES` takes them: `3`, `4-7`.
+pub fn write_cores(cores: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        lone => lone.iter().map(usize::to_string).collect(),
+    };
+    cores.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}
+
+/// The ranges of a list such as `3-5,6`.
+pub fn read_cores(list: &str) -> Option<Vec<std::ops::RangeInclusive<usize>>> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+    };
+    list.split(',').map(range).collect()
+}

@@ -1,0 +1,88 @@
+//! Reading `--hosts`: a list, or a file in YAML or with a host a line.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::error::{HostsError, MAX_HOSTS};
+use super::lines::LineReader;
+use super::list::from_list;
+use super::spec::HostSpec;
+pub use super::yaml::HostsFile;
+use super::yaml::from_entry;
+use crate::input::{self, InputError};
+use crate::report::terminal::warn;
+use crate::yaml::Document;
+
+const MAX_NAMINGS: usize = 64 * MAX_HOSTS;
+
+pub fn read(argument: &str) -> Result<Vec<HostSpec>, InputError> {
+    let path = Path::new(argument);
+    let looks_like_file = argument.contains('/') || [".yaml", ".yml", ".txt"].iter().any(|end| argument.ends_with(end));
+    if !looks_like_file && !path.is_file() {
+        return from_list(argument).map_err(|why| InputError::at("--hosts", why));
+    }
+    let text = input::read_text(path)?;
+    let named = if is_yaml(&text) { read_yaml(argument, text)? } else { read_lines(argument, &text)? };
+    if named.hosts.is_empty() {
+        return Err(InputError::at(argument, "the file names no host"));
+    }
+    Ok(named.hosts.into_values().collect())
+}
+
+fn is_yaml(text: &str) -> bool {
+    text.lines().any(|line| {
+        // Only YAML has a key before any `=`.
+        let start = line.split(['#', ';', '=']).next().unwrap_or_default();
+        start.contains(": ") || start.trim_end().ends_with(':') || start.starts_with("hosts:")
+    })
+}
+
+fn read_yaml(name: &str, text: String) -> Result<Named, InputError> {
+    if text.lines().any(|line| line.trim_end() == "all:") {
+        let remedy = "this is an Ansible inventory in YAML; only Ansible's INI form is read, or a list under `hosts`";
+        return Err(InputError::at(name, remedy));
+    }
+    let document = Document::new(name, text);
+    let file: HostsFile = document.parse()?;
+    let mut named = Named::default();
+    let mut bytes = 0;
+    for entry in file.hosts.iter() {
+        let added = from_entry(entry, &file.defaults, &mut bytes).and_then(|more| named.add(more));
+        added.map_err(|why| document.error(entry.node, why))?;
+    }
+    Ok(named)
+}
+
+fn read_lines(name: &str, text: &str) -> Result<Named, InputError> {
+    let mut reader = LineReader::new(text);
+    let mut named = Named::default();
+    for (number, line) in (1..).zip(text.lines()) {
+        let added = reader.hosts_of(line).and_then(|more| named.add(more));
+        added.map_err(|why| InputError::at(format!("{name}:{number}"), why))?;
+    }
+    for warning in reader.warnings() {
+        warn(&format!("warning: {name}: {warning}"));
+    }
+    Ok(named)
+}
+
+#[derive(Default)]
+struct Named {
+    hosts: IndexMap<String, HostSpec>,
+    namings: usize,
+}
+
+impl Named {
+    /// An MPI host file may name a host once for each rank, so only the first counts.
+    fn add(&mut self, more: Vec<HostSpec>) -> Result<(), HostsError> {
+        self.namings += more.len();
+        for host in more {
+            self.hosts.entry(host.name.clone()).or_insert(host);
+        }
+        if self.hosts.len() > MAX_HOSTS || self.namings > MAX_NAMINGS {
+            return Err(HostsError::TooManyInAll);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,277 @@
+//! Host files with a host a line: plain lists, Open MPI's host files and rankfiles, Hydra's machine
+//! files, the node files of batch systems, and Ansible's INI inventories.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use regex::Regex;
+
+use super::error::{HostsError, MAX_HOSTS, MAX_NAME_BYTES};
+use super::list::from_list;
+use super::spec::{Destination, HostSpec};
+use crate::model::name_some;
+use crate::model::regexes::fixed;
+
+/// They say how many ranks a host takes and where, which in fabrun is a test's business.
+const PLACEMENT_KEYS: [&str; 11] =
+    ["slots", "slot", "max_slots", "max-slots", "slots_max", "count", "cpu", "boards", "sockets", "cores", "binding"];
+const SSH_PORT: u32 = 22;
+/// The ports from here on are the usual choice for a second sshd, and few hosts take so many ranks.
+const FIRST_FREE_PORT: u32 = 1024;
+const MOST_PLAUSIBLE_RANKS: u32 = 4096;
+
+static SECTION: LazyLock<Regex> = LazyLock::new(|| fixed(r"^\[[A-Za-z_][\w.-]*(?::(vars|children))?\]$"));
+static SPACED_EQUALS: LazyLock<Regex> = LazyLock::new(|| fixed(r"\s*=\s*"));
+static RANKFILE: LazyLock<Regex> = LazyLock::new(|| fixed(r"^rank\s+(?:\d+|\*)="));
+/// `host:N`, and what Hydra lets follow after another colon.
+static WITH_NUMBER: LazyLock<Regex> = LazyLock::new(|| fixed(r"^([^:\s@=]+):(\d+)(?::(\w+=\S*))?$"));
+static ANSIBLE_RANGE: LazyLock<Regex> = LazyLock::new(|| fixed(r"\[((\d+|[a-z]):(\d+|[a-z])(?::(\d+))?)\]"));
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Section {
+    Hosts,
+    Variables,
+    Children,
+}
+
+/// What a key after a host's name sets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Setting {
+    SshHost,
+    Port,
+    User,
+    Address,
+}
+
+impl Setting {
+    fn of(key: &str) -> Option<Self> {
+        match key {
+            "ansible_host" | "ansible_ssh_host" => Some(Self::SshHost),
+            "port" | "ansible_port" | "ansible_ssh_port" => Some(Self::Port),
+            "user" | "username" | "user-name" | "user_name" | "ansible_user" | "ansible_ssh_user" => Some(Self::User),
+            "ifhn" => Some(Self::Address),
+            _ => None,
+        }
+    }
+}
+
+pub struct LineReader {
+    section: Section,
+    /// Whether the N of `host:N` is Hydra's count of ranks, and not a port.
+    numbers_are_counts: bool,
+    /// The first `host:N` that was taken for a port and could be a count.
+    doubtful: Option<(String, u32)>,
+    unread_keys: IndexSet<String>,
+    /// The port that each name was first given by a key.
+    ports: HashMap<String, Option<u16>>,
+}
+
+impl LineReader {
+    pub fn new(text: &str) -> Self {
+        Self {
+            section: Section::Hosts,
+            numbers_are_counts: numbers_are_counts(text),
+            doubtful: None,
+            unread_keys: IndexSet::new(),
+            ports: HashMap::new(),
+        }
+    }
+
+    pub fn warnings(self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some((host, number)) = self.doubtful {
+            warnings.push(format!(
+                "`{host}:{number}` is taken as SSH port {number}; write `{host} slots={number}` for a count of ranks, \
+                 or `{host} port={number}` to be rid of this warning"
+            ));
+        }
+        if !self.unread_keys.is_empty() {
+            warnings.push(format!("these keys are not read: {}", name_some(&Vec::from_iter(self.unread_keys))));
+        }
+        warnings
+    }
+
+    pub fn hosts_of(&mut self, line: &str) -> Result<Vec<HostSpec>, HostsError> {
+        let line = SPACED_EQUALS.replace_all(without_comment(line), "=");
+        if let Some(header) = SECTION.captures(&line) {
+            self.section = match header.get(1).map(|kind| kind.as_str()) {
+                None => Section::Hosts,
+                Some("vars") => Section::Variables,
+                Some(_) => Section::Children,
+            };
+            return Ok(Vec::new());
+        }
+        match self.section {
+            Section::Hosts => self.hosts_and_keys(&RANKFILE.replace(&line, "")),
+            Section::Children => Ok(Vec::new()),
+            Section::Variables => match line.split_once('=') {
+                Some((key, _)) if Setting::of(key).is_some() => Err(HostsError::GroupVariable(key.to_owned())),
+                _ => Ok(Vec::new()),
+            },
+        }
+    }
+
+    fn hosts_and_keys(&mut self, line: &str) -> Result<Vec<HostSpec>, HostsError> {
+        let mut words = shell_words::split(line).map_err(|_| HostsError::OpenQuote)?;
+        words.retain(|word| !matches!(word.as_str(), "-" | "---"));
+        check_form(&words)?;
+        // Grid Engine adds the queue and a range of processors.
+        if words.len() == 4 && is_count(&words[1]) && words[2].contains('@') && !is_count(&words[3]) {
+            words.truncate(1);
+        }
+        let mut hosts = Vec::new();
+        let mut latest = 0;
+        for word in &words {
+            let (name, setting) = self.name_and_setting(word);
+            let follows_a_name = !hosts.is_empty();
+            if let Some(name) = name
+                && !(follows_a_name && is_count(name))
+            {
+                latest = hosts.len();
+                hosts.extend(from_list(&expand_ansible_ranges(name)?)?);
+            }
+            if hosts.is_empty() {
+                return Err(HostsError::NoHostFirst);
+            }
+            if hosts.len() > MAX_HOSTS {
+                return Err(HostsError::TooManyInAll);
+            }
+            if let Some((key, value)) = setting.and_then(|setting| setting.split_once('=')) {
+                self.apply(key, value, &mut hosts[latest..])?;
+            }
+        }
+        for host in &mut hosts {
+            self.name_by_port_if_taken(host);
+        }
+        Ok(hosts)
+    }
+
+    /// A word is a list of hosts, a `key=value`, or in Hydra's files both.
+    fn name_and_setting<'a>(&mut self, word: &'a str) -> (Option<&'a str>, Option<&'a str>) {
+        match with_number(word) {
+            Some((host, _, setting)) if self.numbers_are_counts => (Some(host), setting),
+            Some((host, number, _)) => {
+                if number != SSH_PORT && number <= MOST_PLAUSIBLE_RANKS {
+                    self.doubtful.get_or_insert((host.to_owned(), number));
+                }
+                (Some(word), None)
+            }
+            None if word.contains('=') => (None, Some(word)),
+            None => (Some(word), None),
+        }
+    }
+
+    fn apply(&mut self, key: &str, value: &str, hosts: &mut [HostSpec]) -> Result<(), HostsError> {
+        let Some(setting) = Setting::of(key) else {
+            if !PLACEMENT_KEYS.contains(&key) {
+                self.unread_keys.insert(key.to_owned());
+            }
+            return Ok(());
+        };
+        for host in hosts {
+            let Some(destination) = &mut host.destination else { continue };
+            match setting {
+                Setting::SshHost => destination.host = Destination::parse(value)?.host,
+                Setting::User => destination.user = Destination::parse(&format!("{value}@{}", destination.host))?.user,
+                Setting::Port => {
+                    let port = value.parse().map_err(|_| HostsError::BadPort(format!("{key}={value}")))?;
+                    destination.port = Some(port);
+                }
+                Setting::Address => host.given_address = Some(Destination::parse(value)?.host),
+            }
+        }
+        Ok(())
+    }
+
+    /// One name with two ports is two hosts.
+    fn name_by_port_if_taken(&mut self, host: &mut HostSpec) {
+        let own = host.destination.as_ref().and_then(|destination| destination.port);
+        let first = *self.ports.entry(host.name.clone()).or_insert(own);
+        if let Some(port) = own
+            && own != first
+        {
+            host.name = format!("{}:{port}", host.name);
+        }
+    }
+}
+
+fn without_comment(line: &str) -> &str {
+    let line = line.split('#').next().unwrap_or_default().trim();
+    if line.starts_with(';') { "" } else { line.split(" ;").next().unwrap_or_default().trim_end() }
+}
+
+fn is_count(word: &str) -> bool {
+    word.parse::<u32>().is_ok()
+}
+
+fn with_number(word: &str) -> Option<(&str, u32, Option<&str>)> {
+    let found = WITH_NUMBER.captures(word)?;
+    Some((found.get(1)?.as_str(), found[2].parse().ok()?, found.get(3).map(|setting| setting.as_str())))
+}
+
+/// The whole file decides. No sshd listens below port 22, and Hydra's keys follow no port.
+fn numbers_are_counts(text: &str) -> bool {
+    let mut numbers = Vec::new();
+    for line in text.lines().map(without_comment) {
+        for (_, number, setting) in line.split_whitespace().filter_map(with_number) {
+            if setting.is_some() || line.contains(" ifhn=") || line.contains(" binding=") {
+                return true;
+            }
+            numbers.push(number);
+        }
+    }
+    let looks_like_a_port = |&number: &u32| number == SSH_PORT || number >= FIRST_FREE_PORT;
+    numbers.iter().any(|&number| number < SSH_PORT) && !numbers.iter().any(looks_like_a_port)
+}
+
+/// Refuses the lines whose words would become hosts by accident.
+fn check_form(words: &[String]) -> Result<(), HostsError> {
+    let Some((first, rest)) = words.split_first() else { return Ok(()) };
+    let is_address = |word: &str| word.parse::<IpAddr>().is_ok();
+    let is_plain_name = |word: &String| !is_address(word) && !is_count(word) && !word.contains(['=', '@', ':', '[']);
+    if first.starts_with('+') {
+        Err(HostsError::RelativeHost(first.clone()))
+    } else if is_count(first) && rest.iter().any(is_plain_name) {
+        Err(HostsError::NoHostFirst)
+    } else if is_address(first) && rest.first().is_some_and(is_plain_name) {
+        Err(HostsError::AddressAndNames)
+    } else {
+        Ok(())
+    }
+}
+
+/// Ansible writes `node[01:03]` and `rack[a:c]`.
+fn expand_ansible_ranges(word: &str) -> Result<String, HostsError> {
+    let mut names = vec![String::new()];
+    let mut rest = word;
+    while let Some(range) = ANSIBLE_RANGE.captures(rest) {
+        let bad = || HostsError::BadAnsibleRange(range[1].to_owned());
+        let step = range.get(4).map_or(Ok(1), |step| step.as_str().parse()).map_err(|_| bad())?;
+        let values = range_values(&range[2], &range[3], step).ok_or_else(bad)?;
+        if names.len() * values.len() > MAX_HOSTS || word.len() > MAX_NAME_BYTES {
+            return Err(HostsError::TooMany(word.to_owned()));
+        }
+        let whole = range.get_match();
+        let before = &rest[..whole.start()];
+        names =
+            names.iter().flat_map(|name| values.iter().map(move |value| format!("{name}{before}{value}"))).collect();
+        rest = &rest[whole.end()..];
+    }
+    Ok(names.iter().map(|name| format!("{name}{rest}")).collect::<Vec<_>>().join(","))
+}
+
+fn range_values(first: &str, last: &str, step: usize) -> Option<Vec<String>> {
+    if step == 0 || is_count(first) != is_count(last) {
+        return None;
+    }
+    let values: Vec<String> = match (first.parse::<u32>(), last.parse::<u32>()) {
+        (Ok(from), Ok(to)) => {
+            let width = first.len();
+            (from..=to).step_by(step).take(MAX_HOSTS + 1).map(|number| format!("{number:0width$}")).collect()
+        }
+        _ => (first.parse::<char>().ok()?..=last.parse().ok()?).step_by(step).map(String::from).collect(),
+    };
+    (1..=MAX_HOSTS).contains(&values.len()).then_some(values)
+}

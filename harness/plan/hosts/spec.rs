@@ -1,0 +1,109 @@
+//! One host: its name, and how it is reached.
+
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+
+use super::error::HostsError;
+use crate::suite::template::{Scope, TemplateError};
+use crate::suite::words::Words;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct HostSpec {
+    pub name: String,
+    /// `None` for this machine, which is reached without a transport.
+    pub destination: Option<Destination>,
+    /// Its address on the fabric, where the hosts file gives one.
+    pub given_address: Option<String>,
+    /// The one that Slurm or the SSH configuration has for it. It is known once the host is connected.
+    pub found_address: Arc<OnceLock<String>>,
+    /// Set for a node that is reached through the Slurm job.
+    pub slurm: Option<SlurmNode>,
+    pub binpath: Option<String>,
+    pub env: IndexMap<String, String>,
+    pub command: Option<Vec<String>>,
+    pub nics: Vec<String>,
+    pub resources: IndexMap<String, f64>,
+}
+
+/// What the Slurm job has of one node.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SlurmNode {
+    /// The count of each generic resource, such as `gpu`.
+    pub gres: IndexMap<String, u64>,
+    /// The job has more GPUs on some of its nodes than on others.
+    pub is_job_uneven: bool,
+    /// Its component, in a heterogeneous job.
+    pub component: Option<usize>,
+}
+
+impl SlurmNode {
+    pub fn gpus(&self) -> u64 {
+        self.gres.get("gpu").copied().unwrap_or(0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Destination {
+    pub user: Option<String>,
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl Destination {
+    /// `[user@]host[:port]`; an IPv6 address takes brackets when a port follows.
+    pub fn parse(text: &str) -> Result<Self, HostsError> {
+        let (user, rest) = text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user.to_owned()), rest));
+        let (host, port) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            Some((host, "")) => (host, None),
+            Some((host, port)) => (host, Some(port.strip_prefix(':').unwrap_or("?"))),
+            None if rest.matches(':').count() > 1 => (rest, None),
+            None => rest.split_once(':').map_or((rest, None), |(host, port)| (host, Some(port))),
+        };
+        let port = port.map(str::parse).transpose().map_err(|_| HostsError::BadPort(text.to_owned()))?;
+        // A leading dash would be read as an option by ssh or srun.
+        let is_odd = |word: &str| {
+            word.is_empty() || word.starts_with('-') || word.contains(|c: char| c.is_whitespace() || c.is_control())
+        };
+        if is_odd(host) || user.as_deref().is_some_and(is_odd) {
+            return Err(HostsError::BadName(text.to_owned()));
+        }
+        Ok(Self { user, host: host.to_owned(), port })
+    }
+}
+
+impl HostSpec {
+    pub fn local() -> Self {
+        Self { name: "localhost".to_owned(), ..Self::default() }
+    }
+
+    /// What other hosts reach it by.
+    pub fn address(&self) -> &str {
+        let by_name = self.destination.as_ref().map(|destination| &destination.host);
+        self.given_address.as_ref().or(self.found_address.get()).or(by_name).map_or("127.0.0.1", String::as_str)
+    }
+
+    /// The path of a program that is not to be looked up in PATH where there is a binpath.
+    pub fn in_binpath(&self, name: &str) -> String {
+        match &self.binpath {
+            Some(directory) if !name.contains('/') => format!("{}/{name}", directory.trim_end_matches('/')),
+            _ => name.to_owned(),
+        }
+    }
+
+    /// About how much memory its keys take.
+    pub fn bytes(&self) -> usize {
+        let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
+        let others = self.nics.iter().chain(self.resources.keys()).chain(self.command.iter().flatten());
+        variables.chain(others).chain(&self.binpath).map(|text| text.len() + size_of::<String>()).sum()
+    }
+
+    pub fn named(name: &str) -> Result<Self, HostsError> {
+        Ok(Self { name: name.to_owned(), destination: Some(Destination::parse(name)?), ..Self::default() })
+    }
+}
+
+/// Fills in the command prefix that reaches a host.
+pub fn prefix(words: &Words, host: &HostSpec) -> Result<Vec<String>, TemplateError> {
+    words.fill(&Scope::default().with([("host", host.name.as_str().into())]))
+}
