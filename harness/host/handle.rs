@@ -274,8 +274,10 @@ impl Host {
         };
         // With none at all, the job's GPUs may be another vendor's.
         let seen = inventory.visible.len();
+        let is_explained = inventory.troubles.iter().any(|trouble| trouble.kind == TroubleKind::Setting);
         if kind != Memory::Neuron
             && seen > 0
+            && !is_explained
             && let Some(shortfall) = self.unseen_gpus(seen)
         {
             inventory.troubles.push(TroubleKind::Missing.because(shortfall));

@@ -25,10 +25,10 @@ pub fn resolve(link: &Arc<Link>, names: &[&str]) -> Result<Vec<Option<IpAddr>>, 
     Ok(names.iter().map(|_| lines.next()?.parse().ok()).collect())
 }
 
-/// Whether the host resolves the name to an address that other hosts could use too.
+/// Loopback counts too: Debian maps a host's own name to it, whatever its peers know.
 pub fn is_known_there(link: &Arc<Link>, name: &str) -> Result<bool, HostError> {
     if name.parse::<IpAddr>().is_ok() {
         return Ok(true);
     }
-    Ok(resolve(link, &[name])?.into_iter().flatten().any(|address| !address.is_loopback()))
+    Ok(resolve(link, &[name])?.iter().any(Option::is_some))
 }

@@ -39,8 +39,13 @@ fn usable(gpus: &[Gpu], list: Option<&str>) -> Result<Inventory, ProbeError> {
     {
         inventory.visible.push(gpus.len());
         inventory.devices.push(with_uuid("a MIG instance".to_owned(), Some(instance.to_owned())));
+        if list.is_some_and(|list| list.contains(',')) {
+            let message = "only the first of the MIG instances is used".to_owned();
+            inventory.troubles.push(TroubleKind::Setting.because(message));
+        }
         return Ok(inventory);
     }
+    name_broken_gpus(gpus, list.unwrap_or_default(), &mut inventory.devices);
     let listed = devices::visible(&inventory.devices, list);
     let mut faults = Vec::new();
     let mut divided = Vec::new();
@@ -68,6 +73,16 @@ fn usable(gpus: &[Gpu], list: Option<&str>) -> Result<Inventory, ProbeError> {
     // Whether CUDA counts a broken GPU is not known, so it is told the others by their UUIDs.
     inventory.needs_list = inventory.visible != listed || gpus.iter().any(|gpu| gpu.fault.is_some());
     Ok(inventory)
+}
+
+/// A broken GPU does not tell its UUID, so one in the list that no other GPU has is taken for its.
+fn name_broken_gpus(gpus: &[Gpu], list: &str, all: &mut [Device]) {
+    let is_unmatched = |entry: &&str| entry.starts_with("GPU-") && devices::visible(all, Some(entry)).is_empty();
+    let unmatched: Vec<&str> = list.split(',').map(str::trim).filter(is_unmatched).collect();
+    let broken = (0..gpus.len()).filter(|&position| gpus[position].fault.is_some());
+    for (position, uuid) in broken.zip(unmatched) {
+        all[position].uuid = Some(uuid.to_owned());
+    }
 }
 
 fn with_uuid(name: String, uuid: Option<String>) -> Device {

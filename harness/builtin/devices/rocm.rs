@@ -11,23 +11,25 @@ pub fn find() -> Result<Inventory, ProbeError> {
     let variable = |name| std::env::var(name).ok();
     let all = all_devices()?;
     let for_rocr = variable("ROCR_VISIBLE_DEVICES");
-    let for_hip = variable("HIP_VISIBLE_DEVICES");
+    // HIP reads CUDA's variable where it lacks its own, and Slurm sets that.
+    let for_hip = variable("HIP_VISIBLE_DEVICES").or_else(|| variable("CUDA_VISIBLE_DEVICES"));
     let mut visible = devices::visible(&all, for_rocr.as_deref());
     // HIP picks among those that ROCr shows. A launcher that sets both alike means one choice.
     if for_hip.is_some() && for_hip != for_rocr {
         let shown: Vec<Device> = visible.iter().map(|&position| all[position].clone()).collect();
         visible = devices::visible(&shown, for_hip.as_deref()).into_iter().map(|index| visible[index]).collect();
     }
-    // HIP reads CUDA's variable where it lacks its own, and Slurm sets that.
-    let needs_list = for_hip.is_some() || variable("CUDA_VISIBLE_DEVICES").is_some();
-    Ok(Inventory { devices: all, visible, needs_list, ..Inventory::default() })
+    Ok(Inventory { devices: all, visible, needs_list: for_hip.is_some(), ..Inventory::default() })
 }
 
 fn all_devices() -> Result<Vec<Device>, ProbeError> {
     let mut nodes = sysfs::entries("class/kfd/kfd/topology/nodes");
     nodes.sort_by_key(|node| (node.as_os_str().len(), node.clone()));
     if !nodes.is_empty() {
-        return nodes.iter().filter_map(|node| gpu_at(node).transpose()).collect();
+        let gpus: Vec<Result<Device, ProbeError>> = nodes.iter().filter_map(|node| gpu_at(node).transpose()).collect();
+        // A user who may open none lacks a group, and is told so.
+        let has_usable = gpus.iter().any(Result::is_ok);
+        return gpus.into_iter().filter(|gpu| gpu.is_ok() || !has_usable).collect();
     }
     // With no driver it logs an error and exits 0.
     let Some(output) = run_first(&["rocm-smi", "/opt/rocm/bin/rocm-smi"], &["--alldevices"])? else {

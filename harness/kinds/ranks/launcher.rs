@@ -233,12 +233,14 @@ fn rank_hosts<'a>(site: &'a Site, nodes: &'a [Node]) -> impl Iterator<Item = &'a
     nodes.iter().flat_map(|node| std::iter::repeat_n(node_name(site, node), node.ranks))
 }
 
-/// Slurm goes by its own names. An alias of the runner's SSH configuration means nothing on a host.
+/// Slurm goes by its own names. An alias of the runner's SSH configuration means nothing on another host, but
+/// an mpirun on this machine needs it for its port, user and key.
 fn node_name<'a>(site: &'a Site, node: &Node) -> &'a str {
     let host = &site.hosts[node.host];
+    let is_launched_here = site.hosts[0].destination.is_none();
     match (&host.destination, &host.slurm, host.found_address.get()) {
         (None, ..) => "localhost",
-        (_, None, Some(address)) => address,
+        (_, None, Some(address)) if !is_launched_here => address,
         (Some(destination), ..) => &destination.host,
     }
 }

@@ -42,6 +42,10 @@ pub enum HostsError {
     GroupVariable(String),
     #[error("`[{0}]` is not an Ansible range of at most {MAX_HOSTS} numbers or letters, such as [01:16]")]
     BadAnsibleRange(String),
+    #[error("`{0}` is Open MPI's way to leave a host out, which is not read; remove that host")]
+    ExcludedHost(String),
+    #[error("`{0}` needs a `=` before its value")]
+    KeyWithoutValue(String),
     #[error("a quote is not closed")]
     OpenQuote,
     #[error(transparent)]

@@ -58,7 +58,10 @@ fn read_lines(name: &str, text: &str) -> Result<Named, InputError> {
     let mut reader = LineReader::new(text);
     let mut named = Named::default();
     for (number, line) in (1..).zip(text.lines()) {
-        let added = reader.hosts_of(line).and_then(|more| named.add(more));
+        let added = reader.hosts_of(line).and_then(|more| {
+            named.take_keys_of(&more);
+            named.add(more)
+        });
         added.map_err(|why| InputError::at(format!("{name}:{number}"), why))?;
     }
     for warning in reader.warnings() {
@@ -74,6 +77,21 @@ struct Named {
 }
 
 impl Named {
+    /// Ansible lets a host that is in several groups have its keys in any of them.
+    fn take_keys_of(&mut self, later: &[HostSpec]) {
+        for host in later {
+            let Some(known) = self.hosts.get_mut(&host.name) else { continue };
+            known.given_address = host.given_address.clone().or(known.given_address.take());
+            if let (Some(known), Some(new)) = (&mut known.destination, &host.destination) {
+                known.user = new.user.clone().or(known.user.take());
+                known.port = new.port.or(known.port);
+                if !host.name.contains(&new.host) {
+                    known.host.clone_from(&new.host);
+                }
+            }
+        }
+    }
+
     /// An MPI host file may name a host once for each rank, so only the first counts.
     fn add(&mut self, more: Vec<HostSpec>) -> Result<(), HostsError> {
         self.namings += more.len();

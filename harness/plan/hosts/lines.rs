@@ -20,13 +20,15 @@ const PLACEMENT_KEYS: [&str; 11] =
 const SSH_PORT: u32 = 22;
 /// The ports from here on are the usual choice for a second sshd, and few hosts take so many ranks.
 const FIRST_FREE_PORT: u32 = 1024;
-const MOST_PLAUSIBLE_RANKS: u32 = 4096;
 
 static SECTION: LazyLock<Regex> = LazyLock::new(|| fixed(r"^\[[A-Za-z_][\w.-]*(?::(vars|children))?\]$"));
 static SPACED_EQUALS: LazyLock<Regex> = LazyLock::new(|| fixed(r"\s*=\s*"));
 static RANKFILE: LazyLock<Regex> = LazyLock::new(|| fixed(r"^rank\s+(?:\d+|\*)="));
 /// `host:N`, and what Hydra lets follow after another colon.
 static WITH_NUMBER: LazyLock<Regex> = LazyLock::new(|| fixed(r"^([^:\s@=]+):(\d+)(?::(\w+=\S*))?$"));
+static GRID_ENGINE_PROCESSORS: LazyLock<Regex> = LazyLock::new(|| fixed(r"^(?:UNDEFINED|<NULL>|\d+[,:-][\d,:-]+)$"));
+/// What stands before a comment.
+static CONTENT: LazyLock<Regex> = LazyLock::new(|| fixed(r#"^(?:'[^']*'|"[^"]*"|[^#;\s];|[^#;])*"#));
 static ANSIBLE_RANGE: LazyLock<Regex> = LazyLock::new(|| fixed(r"\[((\d+|[a-z]):(\d+|[a-z])(?::(\d+))?)\]"));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +67,7 @@ pub struct LineReader {
     doubtful: Option<(String, u32)>,
     unread_keys: IndexSet<String>,
     /// The port that each name was first given by a key.
-    ports: HashMap<String, Option<u16>>,
+    ports: HashMap<String, u16>,
 }
 
 impl LineReader {
@@ -108,6 +110,10 @@ impl LineReader {
             Section::Children => Ok(Vec::new()),
             Section::Variables => match line.split_once('=') {
                 Some((key, _)) if Setting::of(key).is_some() => Err(HostsError::GroupVariable(key.to_owned())),
+                Some((key, _)) if key.starts_with("ansible_") => {
+                    self.unread_keys.insert(key.to_owned());
+                    Ok(Vec::new())
+                }
                 _ => Ok(Vec::new()),
             },
         }
@@ -118,7 +124,10 @@ impl LineReader {
         words.retain(|word| !matches!(word.as_str(), "-" | "---"));
         check_form(&words)?;
         // Grid Engine adds the queue and a range of processors.
-        if words.len() == 4 && is_count(&words[1]) && words[2].contains('@') && !is_count(&words[3]) {
+        if let [_, count, queue, processors] = &words[..]
+            && is_count(count)
+            && (queue.contains(".q@") || GRID_ENGINE_PROCESSORS.is_match(processors))
+        {
             words.truncate(1);
         }
         let mut hosts = Vec::new();
@@ -151,9 +160,11 @@ impl LineReader {
     /// A word is a list of hosts, a `key=value`, or in Hydra's files both.
     fn name_and_setting<'a>(&mut self, word: &'a str) -> (Option<&'a str>, Option<&'a str>) {
         match with_number(word) {
-            Some((host, _, setting)) if self.numbers_are_counts => (Some(host), setting),
+            Some((host, number, setting)) if self.numbers_are_counts && number < FIRST_FREE_PORT => {
+                (Some(host), setting)
+            }
             Some((host, number, _)) => {
-                if number != SSH_PORT && number <= MOST_PLAUSIBLE_RANKS {
+                if number != SSH_PORT && number < FIRST_FREE_PORT {
                     self.doubtful.get_or_insert((host.to_owned(), number));
                 }
                 (Some(word), None)
@@ -187,19 +198,15 @@ impl LineReader {
 
     /// One name with two ports is two hosts.
     fn name_by_port_if_taken(&mut self, host: &mut HostSpec) {
-        let own = host.destination.as_ref().and_then(|destination| destination.port);
-        let first = *self.ports.entry(host.name.clone()).or_insert(own);
-        if let Some(port) = own
-            && own != first
-        {
+        let Some(port) = host.destination.as_ref().and_then(|destination| destination.port) else { return };
+        if port != *self.ports.entry(host.name.clone()).or_insert(port) {
             host.name = format!("{}:{port}", host.name);
         }
     }
 }
 
 fn without_comment(line: &str) -> &str {
-    let line = line.split('#').next().unwrap_or_default().trim();
-    if line.starts_with(';') { "" } else { line.split(" ;").next().unwrap_or_default().trim_end() }
+    CONTENT.find(line).map_or("", |content| content.as_str().trim())
 }
 
 fn is_count(word: &str) -> bool {
@@ -216,7 +223,7 @@ fn numbers_are_counts(text: &str) -> bool {
     let mut numbers = Vec::new();
     for line in text.lines().map(without_comment) {
         for (_, number, setting) in line.split_whitespace().filter_map(with_number) {
-            if setting.is_some() || line.contains(" ifhn=") || line.contains(" binding=") {
+            if setting.is_some() || line.contains("ifhn=") || line.contains("binding=") {
                 return true;
             }
             numbers.push(number);
@@ -233,6 +240,11 @@ fn check_form(words: &[String]) -> Result<(), HostsError> {
     let is_plain_name = |word: &String| !is_address(word) && !is_count(word) && !word.contains(['=', '@', ':', '[']);
     if first.starts_with('+') {
         Err(HostsError::RelativeHost(first.clone()))
+    } else if let Some(word) = words.iter().find(|word| word.starts_with('^')) {
+        Err(HostsError::ExcludedHost(word.clone()))
+    } else if let Some(key) = rest.iter().find(|word| word.contains("slot") && PLACEMENT_KEYS.contains(&word.as_str()))
+    {
+        Err(HostsError::KeyWithoutValue(key.clone()))
     } else if is_count(first) && rest.iter().any(is_plain_name) {
         Err(HostsError::NoHostFirst)
     } else if is_address(first) && rest.first().is_some_and(is_plain_name) {

@@ -123,6 +123,7 @@ fn with_rocm(keys: &str) -> Sandbox {
 #[case("memory: rocr", "--env HIP_VISIBLE_DEVICES=2", "0 2 0 nic31")]
 #[case("memory: rocr", "--env ROCR_VISIBLE_DEVICES=2,0 --env HIP_VISIBLE_DEVICES=1", "0 0 0 nic11")]
 #[case("memory: rocr", "--env ROCR_VISIBLE_DEVICES=GPU-00000000000000A2", "0 1 - nic31")]
+#[case("ranks: {per_device: rocr}", "--env CUDA_VISIBLE_DEVICES=1,2", "0 1,2 0,1 nic31 | 1 1,2 0,1 nic31")]
 #[case("ranks: {per_device: rocr}", "", "0 - - nic11 | 1 - - nic31 | 2 - - nic31")]
 #[case("ranks: {per_device: rocr}", "--env HIP_VISIBLE_DEVICES=2,0", "0 2,0 0,1 nic31 | 1 2,0 0,1 nic11")]
 fn rocm_devices_are_those_that_its_runtime_has(#[case] keys: &str, #[case] flags: &str, #[case] expected: &str) {
@@ -142,6 +143,15 @@ fn a_lost_gpu_is_named_and_the_others_are_used() {
     assert_eq!(ran.json["hosts"][0]["verdict"], "bad");
     sandbox.fabrun("doctor").exits(3).says("fix: cuda device 1 cannot be used");
     assert_eq!(outputs(&sandbox.run("--env CUDA_VISIBLE_DEVICES=2").exits(0)), "0 GPU-2abc");
+    let ran = sandbox.run("--env CUDA_VISIBLE_DEVICES=GPU-0abc,GPU-1abc,GPU-2abc").exits(3).says("1 cannot be used");
+    assert_eq!(outputs(&ran), "0 GPU-0abc,GPU-2abc | 1 GPU-0abc,GPU-2abc");
+}
+
+#[test]
+fn a_render_node_that_cannot_be_opened_spoils_no_other_gpu() {
+    let sandbox = with_rocm("ranks: {per_device: rocr}, command: 'echo {{device}}'");
+    sandbox.write("dev/dri/renderD129/not-a-device", "");
+    assert_eq!(outputs(&sandbox.run("").exits(0)), "0 | 1 | 2");
 }
 
 #[test]

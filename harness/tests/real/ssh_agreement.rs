@@ -161,6 +161,6 @@ fn an_alias_leads_to_its_host_name() {
     assert!(ran.argv(0, 1).contains(&Network::address(1)));
     fabrun("doctor --hosts box1,box2").exits(0);
     sandbox.write("hosts.yaml", "hosts: [{name: box1, address: box1-ib}, box2]");
-    let ran = fabrun("doctor --hosts hosts.yaml").exits(3).says("fix: it cannot resolve box1-ib");
-    assert_eq!(ran.json["hosts"][1]["verdict"], "suspect");
+    let ran = fabrun("doctor --hosts hosts.yaml").exits(3).says("no other host can resolve its address, box1-ib");
+    assert_eq!([0, 1].map(|host| ran.json["hosts"][host]["verdict"] == "suspect"), [true, false]);
 }
