@@ -18,7 +18,6 @@ pub struct Table<'a> {
 pub struct Distribution {
     pub figures: Group,
     pub times_us: Vec<f64>,
-    pub bandwidths_gbs: Vec<f64>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -33,8 +32,8 @@ pub fn summarize(tables: &[Table]) -> Vec<Distribution> {
     let mut groups = IndexMap::<Key, Vec<(usize, &Sample)>>::new();
     for (launch, table) in tables.iter().enumerate() {
         let is_telling = |name: &String| telling.contains(&(table.variant.as_slice(), name));
-        for sample in table.samples {
-            let Labels { size_bytes, named } = &*sample.labels;
+        for sample in table.samples.iter().filter(|sample| is_in_groups(sample)) {
+            let Labels { size_bytes, named, .. } = &*sample.labels;
             let key = Key {
                 variant: table.variant.iter().chain(named.iter().filter(|(name, _)| is_telling(name))).collect(),
                 size_bytes: size_bytes.unwrap_or(0),
@@ -43,7 +42,12 @@ pub fn summarize(tables: &[Table]) -> Vec<Distribution> {
             groups.entry(key).or_default().push((launch, sample));
         }
     }
-    groups.iter().map(|(key, samples)| distribution(key, samples)).collect()
+    groups.iter().filter_map(|(key, samples)| distribution(key, samples)).collect()
+}
+
+/// Groups hold times and bandwidths, of every client or rank.
+pub fn is_in_groups(sample: &Sample) -> bool {
+    !sample.source.server && [Metric::TIME, Metric::BANDWIDTH].iter().any(|metric| sample.value_as(metric).is_some())
 }
 
 /// A label joins a variant only where it tells that variant's samples apart.
@@ -52,7 +56,7 @@ fn telling_labels<'a>(tables: &[Table<'a>]) -> IndexSet<(&'a Slice<String, Strin
     let mut telling = IndexSet::new();
     for table in tables {
         let variant = table.variant.as_slice();
-        for own in table.samples.iter().map(|sample| &sample.labels.named) {
+        for own in table.samples.iter().filter(|sample| is_in_groups(sample)).map(|sample| &sample.labels.named) {
             let first = *first_labels.entry(variant).or_insert(own);
             for name in own.keys().chain(first.keys()) {
                 if name != Labels::PLACEMENT && own.get(name) != first.get(name) {
@@ -64,15 +68,18 @@ fn telling_labels<'a>(tables: &[Table<'a>]) -> IndexSet<(&'a Slice<String, Strin
     telling
 }
 
-/// Each sample comes with the number of its launch. Every row has a time, so there is at least one.
-fn distribution(key: &Key, samples: &[(usize, &Sample)]) -> Distribution {
-    let values = |samples: &[(usize, &Sample)], metric| {
-        stats::sorted(samples.iter().filter(|(_, sample)| sample.is_of(metric)).map(|(_, sample)| sample.value))
+/// Each sample comes with the number of its launch. Without a time there is no group.
+fn distribution(key: &Key, samples: &[(usize, &Sample)]) -> Option<Distribution> {
+    let values = |samples: &[(usize, &Sample)], metric: &Metric| {
+        stats::sorted(samples.iter().filter_map(|(_, sample)| sample.value_as(metric)))
     };
     let times_us = values(samples, &Metric::TIME);
+    if times_us.is_empty() {
+        return None;
+    }
     let bandwidths_gbs = values(samples, &Metric::BANDWIDTH);
     let median = stats::median(&times_us);
-    let launches = samples.chunk_by(|(a, _), (b, _)| a == b);
+    let launches = samples.chunk_by(|(a, _), (b, _)| a == b).map(|launch| values(launch, &Metric::TIME));
     let figures = Group {
         variant: key.variant.iter().map(|&(name, value)| (name.clone(), value.clone())).collect(),
         size_bytes: key.size_bytes,
@@ -86,10 +93,10 @@ fn distribution(key: &Key, samples: &[(usize, &Sample)]) -> Distribution {
         trimmed_mean_time_us: Some(stats::trimmed_mean(&times_us)),
         median_busbw_gbs: (!bandwidths_gbs.is_empty()).then(|| stats::median(&bandwidths_gbs)),
         outliers: Some(times_us.iter().filter(|&&time| time > 2.0 * median).count()),
-        launch_medians_us: launches.map(|launch| stats::median(&values(launch, &Metric::TIME))).collect(),
+        launch_medians_us: launches.filter(|times| !times.is_empty()).map(|times| stats::median(&times)).collect(),
         ..Group::default()
     };
-    Distribution { figures, times_us, bandwidths_gbs }
+    Some(Distribution { figures, times_us })
 }
 
 /// Whether a group is of this variant. An earlier run's files may spell it in another case.
@@ -112,14 +119,4 @@ pub fn attach_repeat(originals: &mut [Group], repeats: &[Group]) {
             Box::new(Group { median_shift_percent: shift.is_finite().then_some(shift), ..repeat.clone() })
         });
     }
-}
-
-/// The largest size and its samples, which is what a sweep compares.
-pub fn at_largest_size(samples: &[Sample]) -> Option<(u64, Vec<Sample>)> {
-    let size = samples.iter().filter_map(|sample| sample.labels.size_bytes).max()?;
-    Some((size, samples.iter().filter(|sample| sample.labels.size_bytes == Some(size)).cloned().collect()))
-}
-
-pub fn median_time_us(samples: &[Sample]) -> f64 {
-    stats::median(&stats::sorted(samples.iter().filter(|it| it.is_of(&Metric::TIME)).map(|it| it.value)))
 }

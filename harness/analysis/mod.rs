@@ -1,11 +1,13 @@
 //! Statistics, parsers and verdicts on measurements. Nothing here does input or output.
 
+pub mod captions;
 pub mod gates;
 pub mod groups;
 pub mod metrics;
 pub mod overhead;
 pub mod parse;
 mod stats;
+mod steps;
 pub mod straggler;
 pub mod sweep;
 pub mod views;

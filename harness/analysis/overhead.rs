@@ -1,9 +1,9 @@
 //! What one variant costs beyond another.
 
-use super::gates::{beyond_noise, slowdown_interval};
+use super::gates::beyond_noise;
 use super::groups::Distribution;
-use super::stats::{self, Confidence};
-use crate::format::measurements::Overhead;
+use super::stats::{self, Noise};
+use crate::format::measurements::{Group, Overhead};
 use crate::model::verdict::{Cause, Verdict};
 
 /// A sample deviation over this share of the median deserves a warning.
@@ -25,9 +25,30 @@ pub fn compare(before: &Distribution, after: &Distribution) -> Overhead {
         by_median_percent,
         by_trimmed_mean_percent: percent(stats::trimmed_mean(&before.times_us), stats::trimmed_mean(&after.times_us)),
         per_operation_us: with.median_time_us - without.median_time_us,
-        interval_percent: slowdown_interval(without, with, Confidence::Percent95),
+        interval_percent: slowdown_interval(without, with),
         grade: grade.to_owned(),
     }
+}
+
+/// A group's logarithmic time and its noise. Launches differ more than the samples within one
+/// suggest, so the samples are used only where there is a single launch.
+fn log_time(group: &Group) -> Option<(f64, Noise)> {
+    let logs: Vec<f64> = group.launch_medians_us.iter().map(|median| median.ln()).collect();
+    // A median varies π/2 times as much as a mean.
+    let variance = (group.cv_percent / 100.0).powi(2) / group.samples as f64 * std::f64::consts::FRAC_PI_2;
+    match (logs.len(), group.samples) {
+        (2.., _) => Some((stats::mean(&logs), Noise::of_mean(&logs))),
+        (_, 2..) => Some((group.median_time_us.ln(), Noise { variance, freedom: (group.samples - 1) as f64 })),
+        _ => None,
+    }
+}
+
+/// The range in percent within which `after` is slower than `before`.
+fn slowdown_interval(before: &Group, after: &Group) -> Option<[f64; 2]> {
+    let ((before, before_noise), (after, after_noise)) = (log_time(before)?, log_time(after)?);
+    let margin = before_noise.margin(after_noise);
+    let interval = [-margin, margin].map(|margin| (after - before + margin).exp_m1() * 100.0);
+    interval.iter().all(|end| end.is_finite()).then_some(interval)
 }
 
 pub fn noise_warning(Distribution { figures: group, times_us, .. }: &Distribution) -> Option<String> {

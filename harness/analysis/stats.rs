@@ -36,7 +36,7 @@ pub fn trimmed_mean(sorted: &[f64]) -> f64 {
     mean(&sorted[trim..sorted.len() - trim])
 }
 
-fn squares(values: &[f64]) -> f64 {
+pub fn squares(values: &[f64]) -> f64 {
     let mean = mean(values);
     values.iter().map(|value| (value - mean).powi(2)).sum()
 }
@@ -44,7 +44,8 @@ fn squares(values: &[f64]) -> f64 {
 /// The population's deviation over the mean.
 pub fn cv_percent(values: &[f64]) -> f64 {
     let deviation = (squares(values) / values.len() as f64).sqrt();
-    if deviation == 0.0 { 0.0 } else { deviation / mean(values) * 100.0 }
+    let percent = deviation / mean(values).abs() * 100.0;
+    if percent.is_finite() { percent } else { 0.0 }
 }
 
 pub fn sample_deviation(values: &[f64]) -> f64 {
@@ -58,32 +59,24 @@ pub struct Noise {
     pub freedom: f64,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum Confidence {
-    Percent95,
-    Percent99,
-}
-
 impl Noise {
     pub fn of_mean(values: &[f64]) -> Self {
         Self { variance: sample_deviation(values).powi(2) / values.len() as f64, freedom: (values.len() - 1) as f64 }
     }
 
-    /// How far the difference of two estimates may be off, by Welch's test.
-    pub fn margin(self, other: Self, confidence: Confidence) -> f64 {
+    /// How far the difference of two estimates may be off, by Welch's test at 95%.
+    pub fn margin(self, other: Self) -> f64 {
         let variance = self.variance + other.variance;
         let freedom =
             variance.powi(2) / (self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom);
-        let upper_tail = match confidence {
-            Confidence::Percent95 => 0.975,
-            Confidence::Percent99 => 0.995,
-        };
-        match StudentsT::new(0.0, 1.0, freedom) {
-            Ok(student) => student.inverse_cdf(upper_tail) * variance.sqrt(),
-            // Without any noise there are no degrees of freedom either.
-            Err(_) => 0.0,
-        }
+        // Without any noise there are no degrees of freedom either.
+        student_quantile(0.975, freedom).unwrap_or(0.0) * variance.sqrt()
     }
+}
+
+/// `None` without any degree of freedom.
+pub fn student_quantile(share: f64, freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(share))
 }
 
 /// Log-normal noise for simulations: a factor whose logarithm has this deviation.

@@ -8,10 +8,12 @@ use serde_json::json;
 use super::options::{BaselineOptions, assignment};
 use super::preview::print_lines;
 use super::status;
-use crate::analysis::gates::{self, DEFAULT_TOLERANCE_PERCENT};
+use crate::analysis::gates::baseline::DEFAULT_TOLERANCE_PERCENT;
+use crate::analysis::gates::{self, levels};
 use crate::analysis::groups::{self, Table};
 use crate::analysis::metrics;
-use crate::analysis::parse::{Output, Parser};
+use crate::analysis::parse::Parser;
+use crate::analysis::parse::reader::{Output, Reader};
 use crate::analysis::straggler::{self, Detector, Settings};
 use crate::analysis::views::text;
 use crate::format::case::CaseResult;
@@ -19,7 +21,7 @@ use crate::format::run::FORMAT_VERSION;
 use crate::input::{self, BadValue, InputError};
 use crate::model::metric::SectionKind;
 use crate::model::verdict::Outcome;
-use crate::model::verdict::{Cause, Verdict};
+use crate::model::verdict::Verdict;
 use crate::report::{files, inert};
 use crate::stored::sheet::Sheet;
 use crate::stored::{self, Earlier};
@@ -54,7 +56,7 @@ pub struct Analyze {
     /// How many of each rank's first samples of a section are left out
     #[arg(long, value_name = "N", default_value = "0", help_heading = "Samples")]
     warmup_samples: usize,
-    /// auto, nccl, fabtests, probe, or a regex with named groups
+    /// auto, nccl, fabtests, probe, osu, imb, perftest, iperf3, nvbandwidth, or a regex with named groups
     #[arg(long, default_value = "auto", help_heading = "Benchmarks")]
     parser: Parser,
     #[command(flatten)]
@@ -96,6 +98,7 @@ impl Analyze {
             }
             json["metrics"] = json!(case.metrics);
             json["findings"] = json!(case.findings);
+            json["warnings"] = json!(case.warnings);
             if has_samples {
                 json["straggler"] = json!(case.straggler);
             } else {
@@ -104,8 +107,9 @@ impl Analyze {
             files::write_text(path, &format!("{json:#}\n"))?;
         }
         let summary = format!(
-            "{}{}",
-            text::measurements(&case),
+            "{}{}{}",
+            text::measurements(&case, text::TERMINAL_ROWS),
+            case.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect::<String>(),
             [outcome.name(), &case.reason].join(": ").trim_end_matches(": ")
         );
         let printed = print_lines((self.json.as_deref() != Some("-".as_ref())).then(|| inert(&summary)));
@@ -144,29 +148,31 @@ impl Analyze {
     }
 
     fn logs(&self, paths: &[PathBuf], case: &mut CaseResult) -> Result<Verdict, InputError> {
+        let reader = Reader { parser: Some(self.parser.clone()), ..Reader::default() };
         let mut launches = Vec::new();
         let mut verdicts = Vec::new();
         for (path, name) in paths.iter().zip(&self.files) {
-            let output = Output { text: input::read_log(path, MAX_LOG_BYTES)?, source: Default::default() };
-            match self.parser.parse(&[output], self.ranks as usize) {
-                Ok(samples) => launches.extend(samples),
-                Err(flaw) => verdicts.push(Verdict::fail(Cause::BadMeasurement, format!("{}: {flaw}", name.display()))),
+            let output =
+                Output { text: input::read_log(path, MAX_LOG_BYTES)?, source: Default::default(), is_server: false };
+            let reading = reader.read(vec![output], self.ranks as usize);
+            if let Some(verdict) = reading.flaw.map(|flaw| flaw.verdict()) {
+                verdicts.push(Verdict { reason: format!("{}: {}", name.display(), verdict.reason), ..verdict });
             }
+            case.warnings.extend(reading.warnings.iter().map(|warning| format!("{}: {warning}", name.display())));
+            launches.push(reading.samples);
         }
-        case.metrics = metrics::summarize(launches.iter().flatten());
+        case.metrics = metrics::summarize(launches.iter().map(Vec::as_slice));
         let variant = &Default::default();
         let tables: Vec<Table> = launches.iter().map(|samples| Table { variant, samples }).collect();
-        let groups = case.groups.insert(groups::summarize(&tables).into_iter().map(|it| it.figures).collect());
+        case.groups = Some(groups::summarize(&tables).into_iter().map(|it| it.figures).collect());
         if let Some(path) = &self.baselines.baseline {
-            let (before, _) = Earlier::read(path)?
-                .of(ID)
-                .ok_or_else(|| InputError::at(path.display(), "it was not saved by `fabrun analyze`"))?;
-            verdicts.extend(gates::against_baseline(
-                groups,
-                &before,
-                self.baselines.tolerance.map_or(DEFAULT_TOLERANCE_PERCENT, |it| it.0),
-            ));
+            let baseline = Earlier::read(path)?.baseline_of(ID);
+            let baseline =
+                baseline.ok_or_else(|| InputError::at(path.display(), "it was not saved by `fabrun analyze`"))?;
+            let tolerance_percent = self.baselines.tolerance.map_or(DEFAULT_TOLERANCE_PERCENT, |it| it.0);
+            verdicts.extend(baseline.judge(&mut case.metrics, tolerance_percent));
         }
+        case.warnings.extend(levels::warning(&case.metrics).or_else(|| levels::warning_of_unlike_logs(&case.metrics)));
         Ok(gates::gravest(&verdicts).unwrap_or_else(Verdict::pass))
     }
 }

@@ -99,6 +99,7 @@ fn settings(options: &Options, prepared: &Prepared, caller: &Caller) -> Settings
         nocapture: running.nocapture && *caller != Caller::Nextest,
         baseline: prepared.baseline.clone(),
         repeat_from: prepared.repeat_from.clone(),
+        saves_baseline: options.baselines.save_baseline.is_some(),
         tolerance_percent: options.baselines.tolerance.map(|tolerance| tolerance.0),
         out: out_directory(options, caller),
     }

@@ -7,6 +7,7 @@ mod context;
 mod doctor;
 mod explain;
 mod flags;
+mod history;
 mod legacy;
 mod libtest;
 mod options;
@@ -72,6 +73,10 @@ enum Command {
     Merge(reports::Merge),
     /// Write a run's results in other formats
     Report(reports::Render),
+    /// Show two runs side by side
+    Diff(history::Diff),
+    /// Follow outcomes and metrics over many runs, and mark where they stepped
+    Trend(history::Trend),
     /// Score a CSV of samples for stragglers, or sum up benchmark logs
     Analyze(analyze::Analyze),
     /// Write a project to start from
@@ -154,6 +159,8 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
         Command::Check(options) => check::check(&options),
         Command::Merge(merge) => merge.run(),
         Command::Report(render) => render.run(),
+        Command::Diff(diff) => diff.run(),
+        Command::Trend(trend) => trend.run(),
         Command::Analyze(analyze) => analyze.run(),
         Command::Init { directory } => authoring::init(&directory),
         Command::Schema { kind } => Ok(authoring::schema(kind)),

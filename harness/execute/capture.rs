@@ -28,6 +28,8 @@ pub struct Capture {
     patterns: Vec<(Pattern, Option<String>)>,
     pub readers: Vec<LineReader>,
     pub last_output: Instant,
+    /// Output without one has no `@fabrun` line.
+    pub has_at_sign: bool,
 }
 
 impl Capture {
@@ -48,6 +50,7 @@ impl Capture {
             patterns: distinct,
             readers: Vec::new(),
             last_output: Instant::now(),
+            has_at_sign: false,
         }
     }
 
@@ -59,6 +62,7 @@ impl Capture {
             self.log = None;
             self.write_error = Some(error);
         }
+        self.has_at_sign = self.has_at_sign || bytes.contains(&b'@');
         self.total += bytes.len() as u64;
         let (head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
         self.head.extend_from_slice(head);

@@ -150,13 +150,15 @@ impl Process {
             (_, Some(exit)) => (Some(exit.code()), "stopped by fabrun".to_owned()),
             (_, None) => (None, "no exit status".to_owned()),
         };
+        let capture = &lock(&self.listener).capture;
         ProcessRecord {
             exit_code,
             signal: self.exit.and_then(Exit::signal_name),
             status: Some(status),
             log: Some(self.log.clone()),
             hang: self.hang.clone(),
-            output: lock(&self.listener).capture.excerpt(),
+            output: capture.excerpt(),
+            may_have_metric_lines: capture.has_at_sign,
             ..self.launch.record(site)
         }
     }

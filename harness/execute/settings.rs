@@ -33,6 +33,7 @@ pub struct Settings {
     pub nocapture: bool,
     /// What benchmarks are held to.
     pub baseline: Option<Arc<Earlier>>,
+    pub saves_baseline: bool,
     /// The measurements from which the stability repeat starts, in place of new ones.
     pub repeat_from: Option<Arc<Earlier>>,
     /// It replaces the tests' own.

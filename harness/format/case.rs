@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::measurements::{BenchmarkReport, Group, StragglerReport, Suspect, SweepReport};
+use super::measurements::{BenchmarkReport, Group, MeasuredOn, StragglerReport, Suspect, SweepReport};
 use super::process::ProcessRecord;
 use crate::model::finding::Finding;
 use crate::model::metric::MetricSummary;
@@ -58,7 +58,9 @@ pub struct CaseResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub benchmark: Option<BenchmarkReport>,
+    pub benchmark: Option<Box<BenchmarkReport>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured_on: Option<Box<MeasuredOn>>,
     /// What deserves a look although it does not change the outcome.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -81,6 +83,7 @@ impl CaseResult {
         self.earlier_attempts.push(EarlierAttempt { outcome, cause, reason, processes });
         self.metrics.clear();
         self.findings.clear();
+        self.measured_on = None;
         (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
     }
 

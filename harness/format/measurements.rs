@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::metric::{SectionKind, Variant, variant_label};
+use crate::model::unit::show_size;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -140,7 +141,7 @@ impl Group {
         if !self.variant.is_empty() {
             parts.push(variant_label(&self.variant));
         }
-        parts.push(format!("{} B", self.size_bytes));
+        parts.push(show_size(self.size_bytes, false));
         parts.extend(self.placement.clone());
         parts.join(", ")
     }
@@ -158,6 +159,45 @@ pub struct BenchmarkReport {
     /// Set where the original groups were not measured, but taken from here by `--repeat-from`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeated_from: Option<PathBuf>,
+}
+
+/// What a case's metrics were measured on. A baseline holds only for the same. What is empty is not known.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MeasuredOn {
+    /// The base commands.
+    pub commands: Vec<String>,
+    /// Only their number must be the same, since a batch system hands out other nodes each time.
+    pub hosts: Vec<String>,
+    /// In one launch.
+    pub processes: usize,
+    pub provider: String,
+    /// Each model once.
+    pub cpus: Vec<String>,
+    pub devices: Vec<String>,
+}
+
+impl MeasuredOn {
+    /// "from 2 hosts, not 4".
+    pub fn difference_from(&self, now: &Self) -> Option<String> {
+        let (hosts_then, hosts_now) = (self.hosts.len(), now.hosts.len());
+        if hosts_then != hosts_now && hosts_then.min(hosts_now) > 0 {
+            return Some(format!(
+                "from {hosts_then} {}, not {hosts_now}",
+                if hosts_then == 1 { "host" } else { "hosts" }
+            ));
+        }
+        if self.processes != now.processes && self.processes.min(now.processes) > 0 {
+            return Some(format!("from launches of {} processes, not {}", self.processes, now.processes));
+        }
+        let names = |it: &Self| [it.provider.clone(), it.cpus.join(" and "), it.devices.join(" and ")];
+        for ((what, then), now) in ["provider", "CPU", "device"].into_iter().zip(names(self)).zip(names(now)) {
+            if then != now && !then.is_empty() && !now.is_empty() {
+                return Some(format!("from the {what} {then}, not {now}"));
+            }
+        }
+        (self.commands != now.commands).then(|| "from other commands".to_owned())
+    }
 }
 
 /// What the second of two variants costs beyond the first.

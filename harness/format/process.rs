@@ -45,6 +45,9 @@ pub struct ProcessRecord {
     /// Its state and stacks when it timed out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hang: Option<String>,
+    /// Its output has the sign with which a `@fabrun` line begins.
+    #[serde(skip)]
+    pub(crate) may_have_metric_lines: bool,
 }
 
 impl ProcessRecord {

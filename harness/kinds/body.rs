@@ -31,11 +31,6 @@ pub trait Body: Send + Sync {
     fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort>;
 }
 
-/// The body of a kind that launches its processes once, and judges their exits and output.
-pub fn launched_once(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
-    Ok(Box::new(Workload::new(case.clone())?))
-}
-
 impl Body for Workload {
     fn workloads(&self) -> &[Workload] {
         std::slice::from_ref(self)

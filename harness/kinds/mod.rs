@@ -2,11 +2,11 @@
 
 mod benchmark;
 pub mod body;
-mod measuring;
 mod pair;
 pub mod ranks;
 mod rust;
 mod straggler;
+mod study;
 mod sweep;
 pub mod workload;
 

@@ -67,6 +67,16 @@ impl Workload {
         }
     }
 
+    /// A baseline holds only for the same ones.
+    pub fn commands_of_all(workloads: &[Self]) -> Result<Vec<String>, InputError> {
+        let mut commands = Vec::new();
+        for workload in workloads {
+            commands.extend(workload.base_commands()?);
+        }
+        commands.dedup();
+        Ok(commands)
+    }
+
     /// Its processes on these hosts, as far as they are known without asking a host.
     pub fn planned_placements(&self, site: &Site, hosts: &[usize]) -> Result<Vec<Placement>, InputError> {
         match &self.layout {

@@ -7,34 +7,37 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::unit::{Dimension, Unit, show_size, tidy};
+use super::verdict::Outcome;
+
 /// What is measured.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Metric {
     pub name: Cow<'static, str>,
-    /// The unit of its samples.
+    /// That of its samples, which stay as the program printed them. Reports have the base unit.
     pub unit: Unit,
     pub better: Better,
+    /// It follows from another figure of its row, or only comes with it, so no baseline holds it.
+    pub is_derived: bool,
 }
 
 impl Metric {
-    pub const TIME: Self = Self { name: Cow::Borrowed("time"), unit: Unit::MICROSECONDS, better: Better::Lower };
-    pub const BANDWIDTH: Self =
-        Self { name: Cow::Borrowed("bandwidth"), unit: Unit::GIGABYTES_PER_SECOND, better: Better::Higher };
-}
+    pub const TIME: Self = Self::time(Unit::MICROSECONDS);
+    pub const BANDWIDTH: Self = Self::bandwidth(Unit::GIGABYTES_PER_SECOND);
+    pub const DERIVED_BANDWIDTH: Self = Self::derived("bandwidth", Unit::GIGABYTES_PER_SECOND, Better::Higher);
+    pub const MESSAGE_RATE: Self = Self::derived("message_rate", Unit::other("msg/s"), Better::Higher);
 
-/// Samples stay in the unit that programs print, so that 7.7 µs is not stored as 7.700000000000001.
-/// Reports have the base unit.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Unit {
-    pub base: Cow<'static, str>,
-    /// So many of this unit make one of the base unit.
-    pub per_base: f64,
-}
+    pub const fn time(unit: Unit) -> Self {
+        Self { name: Cow::Borrowed("time"), unit, better: Better::Lower, is_derived: false }
+    }
 
-impl Unit {
-    pub const SECONDS: Self = Self { base: Cow::Borrowed("s"), per_base: 1.0 };
-    pub const MICROSECONDS: Self = Self { base: Cow::Borrowed("s"), per_base: 1e6 };
-    pub const GIGABYTES_PER_SECOND: Self = Self { base: Cow::Borrowed("B/s"), per_base: 1e-9 };
+    pub const fn bandwidth(unit: Unit) -> Self {
+        Self { name: Cow::Borrowed("bandwidth"), unit, better: Better::Higher, is_derived: false }
+    }
+
+    pub const fn derived(name: &'static str, unit: Unit, better: Better) -> Self {
+        Self { name: Cow::Borrowed(name), unit, better, is_derived: true }
+    }
 }
 
 /// Which way a metric improves.
@@ -43,6 +46,27 @@ impl Unit {
 pub enum Better {
     Lower,
     Higher,
+}
+
+impl Better {
+    pub fn implied_by(unit: &Unit) -> Option<Self> {
+        match unit.dimension {
+            Dimension::Time => Some(Self::Lower),
+            _ if unit.is_rate() => Some(Self::Higher),
+            _ => None,
+        }
+    }
+
+    /// By what share of `reference` a value is worse than it. It is negative for a better value.
+    pub fn shortfall(self, value: f64, reference: f64) -> f64 {
+        let worse_by = if self == Self::Lower { value - reference } else { reference - value };
+        if worse_by == 0.0 { 0.0 } else { tidy(worse_by / reference.abs()) }
+    }
+
+    /// How many times worse than `reference` a value is.
+    pub fn factor(self, value: f64, reference: f64) -> f64 {
+        if self == Self::Lower { value / reference } else { reference / value }
+    }
 }
 
 /// The values of a benchmark's `variants`, by name.
@@ -57,6 +81,9 @@ pub fn variant_label(variant: &Variant) -> String {
 pub struct Labels {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size_bytes: Option<u64>,
+    /// The program has rounded the size.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub size_is_approximate: bool,
     /// Such as the variant, the data type, the placement or the section.
     #[serde(flatten)]
     pub named: IndexMap<String, String>,
@@ -66,13 +93,55 @@ impl Labels {
     /// The label that says whether a collective ran in place.
     pub const PLACEMENT: &str = "placement";
 
+    /// The fields that stand beside the named labels in JSON.
+    const RESERVED: [&str; 2] = ["size_bytes", "size_is_approximate"];
+
+    pub fn of_size(size_bytes: u64) -> Self {
+        Self { size_bytes: Some(size_bytes), ..Self::default() }
+    }
+
+    pub fn insert(&mut self, name: &str, value: &str) {
+        let name = if Self::RESERVED.contains(&name) { format!("label.{name}") } else { name.to_owned() };
+        self.named.insert(name, value.to_owned());
+    }
+
+    /// A variant's value comes before a program's label of the same name.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.named.get(&format!("variant.{name}")).or(self.named.get(name)).map(String::as_str)
+    }
+
     /// A name that is taken gets `variant.` before it.
     pub fn add_variant(&mut self, variant: &Variant) {
         for (name, value) in variant {
-            let is_taken = name == "size_bytes" || self.named.contains_key(name);
+            let is_taken = Self::RESERVED.contains(&name.as_str()) || self.named.contains_key(name);
             let name = if is_taken { format!("variant.{name}") } else { name.clone() };
             self.named.insert(name, value.clone());
         }
+    }
+
+    pub fn is_of(&self, variant: &Variant) -> bool {
+        variant.iter().all(|(name, value)| self.get(name) == Some(value))
+    }
+
+    /// As `is_of`, for names and values that people or other programs have spelled.
+    pub fn resembles(&self, variant: &Variant) -> bool {
+        let has = |name: &str, value: &str| {
+            let is_named = |own: &str| own.trim_start_matches("variant.").eq_ignore_ascii_case(name);
+            self.named.iter().any(|own| is_named(own.0) && own.1.eq_ignore_ascii_case(value))
+        };
+        variant.iter().all(|(name, value)| has(name, value))
+    }
+
+    pub fn size_in_words(&self) -> Option<String> {
+        self.size_bytes.map(|size| show_size(size, self.size_is_approximate))
+    }
+}
+
+/// As for equality, the order of the named labels does not count.
+impl std::hash::Hash for Labels {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let of_values = self.named.values().fold(0_u64, |sum, value| sum.wrapping_add(super::stable_hash(value)));
+        (self.size_bytes, of_values).hash(state);
     }
 }
 
@@ -89,6 +158,25 @@ pub struct Source {
     pub rank: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<usize>,
+    /// A server has printed it, and a client its own figures.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub server: bool,
+}
+
+/// "rank 3 on a, device 0".
+impl std::fmt::Display for Source {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut words = match (self.rank, &self.host, &self.peer) {
+            (Some(rank), Some(host), _) => format!("rank {rank} on {host}"),
+            (Some(rank), None, _) => format!("rank {rank}"),
+            (None, Some(host), Some(peer)) => format!("{host} with {peer}"),
+            (None, host, _) => host.clone().unwrap_or_default(),
+        };
+        if let Some(device) = self.device {
+            words += &format!(", device {device}");
+        }
+        formatter.write_str(&words)
+    }
 }
 
 /// One value. What it has in common with others is shared, since a log can hold millions.
@@ -103,6 +191,12 @@ pub struct Sample {
 impl Sample {
     pub fn is_of(&self, metric: &Metric) -> bool {
         self.metric.name == metric.name
+    }
+
+    /// In that metric's unit, if it is a sample of it.
+    pub fn value_as(&self, metric: &Metric) -> Option<f64> {
+        let own = &self.metric.unit;
+        (self.is_of(metric) && own.base() == metric.unit.base()).then(|| own.convert(self.value, &metric.unit))
     }
 }
 
@@ -119,20 +213,72 @@ pub struct MetricSummary {
     pub source: Source,
     pub samples: usize,
     pub median: f64,
+    /// People give this data rate in bits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shown_in_bits: bool,
+    /// It follows from another metric, or only comes with it, so no baseline holds it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub derived: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Box<Spread>>,
+    /// The median in the baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<f64>,
+    /// Set where a gate has objected to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
+
+/// How a metric's samples differ.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Spread {
+    pub cv_percent: f64,
+    pub p95: Option<f64>,
+    /// They hold the true median with about 95% confidence.
+    pub median_bounds: Option<[f64; 2]>,
+    pub launch_medians: Vec<f64>,
 }
 
 impl MetricSummary {
-    /// `median` is in the metric's own unit.
+    /// `median` is in the base unit.
     pub fn new(metric: &Metric, labels: Labels, source: Source, samples: usize, median: f64) -> Self {
         Self {
             name: metric.name.to_string(),
-            unit: metric.unit.base.to_string(),
+            unit: metric.unit.base().to_owned(),
             better: metric.better,
             labels,
             source,
             samples,
-            median: median / metric.unit.per_base,
+            median: tidy(median),
+            shown_in_bits: metric.unit.dimension == Dimension::BitRate,
+            derived: metric.is_derived,
+            spread: None,
+            baseline: None,
+            outcome: None,
         }
+    }
+
+    /// The median of each launch, as far as they are known.
+    pub fn launches(&self) -> &[f64] {
+        match &self.spread {
+            Some(spread) if !spread.launch_medians.is_empty() => &spread.launch_medians,
+            _ => std::slice::from_ref(&self.median),
+        }
+    }
+
+    pub fn fitting_unit(&self, value: f64) -> Unit {
+        Unit::fitting(&self.unit, self.shown_in_bits, value)
+    }
+
+    /// A value of this metric, in a unit that fits it.
+    pub fn show(&self, value: f64) -> String {
+        self.fitting_unit(if value == 0.0 { self.median } else { value }).show(value)
+    }
+
+    /// Since the baseline.
+    pub fn change_percent(&self) -> Option<f64> {
+        Some(Better::Lower.shortfall(self.median, self.baseline?) * 100.0)
     }
 }
 

@@ -11,6 +11,7 @@ pub mod neuron;
 pub mod rank_lines;
 pub mod ranks;
 pub mod regexes;
+pub mod unit;
 pub mod verdict;
 
 use schemars::JsonSchema;

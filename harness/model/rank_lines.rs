@@ -1,10 +1,11 @@
 //! The `@fabrun` lines by which a rank tells the runner things.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::metric::SectionKind;
 
-const MARKER: &str = "@fabrun ";
+pub const MARKER: &str = "@fabrun ";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum RankMessage {
@@ -18,7 +19,7 @@ pub enum RankMessage {
         add: f64,
         pid: Option<u32>,
     },
-    /// A heartbeat, or something that a later release understands.
+    /// A heartbeat, a metric, or something that a later release understands.
     Other,
 }
 
@@ -39,19 +40,27 @@ struct Fields {
     pid: Option<u32>,
 }
 
-/// Everything that a line tells. Processes that share a stream can run their lines together, so a
-/// marker counts wherever it stands.
-pub fn read(line: &str) -> Vec<Result<RankMessage, UnreadableLine>> {
-    let mut messages = Vec::new();
+/// The text after each marker that JSON follows, with that JSON where it can be read. Processes that
+/// share a stream can run their lines together, so a marker counts wherever it stands.
+pub fn objects<T: DeserializeOwned>(line: &str) -> Vec<(&str, Option<T>)> {
+    let mut found = Vec::new();
     let mut rest = line;
     while let Some((_, after)) = rest.split_once(MARKER) {
         rest = after.trim_start();
-        if !rest.starts_with('{') {
-            continue;
+        if rest.starts_with('{') {
+            let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+            found.push((after, values.next().and_then(Result::ok)));
+            rest = rest.get(values.byte_offset()..).unwrap_or_default();
         }
-        let unreadable = |flaw| Err(UnreadableLine { flaw, start: format!("{:.120}", after.trim_end()) });
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter();
-        messages.push(match values.next().and_then(Result::ok) {
+    }
+    found
+}
+
+/// Everything that a line tells of a rank.
+pub fn read(line: &str) -> Vec<Result<RankMessage, UnreadableLine>> {
+    let message = |(text, fields): (&str, Option<Fields>)| {
+        let unreadable = |flaw| Err(UnreadableLine { flaw, start: format!("{:.120}", text.trim_end()) });
+        match fields {
             Some(Fields { sample: Some(section), seconds: Some(seconds), kind, .. }) => {
                 Ok(RankMessage::Sample { section, seconds, kind })
             }
@@ -60,12 +69,11 @@ pub fn read(line: &str) -> Vec<Result<RankMessage, UnreadableLine>> {
                 Ok(RankMessage::Count { name, add: add.unwrap_or(1.0), pid })
             }
             Some(_) => Ok(RankMessage::Other),
-            None if rest.contains("NaN") => unreadable("NaN"),
+            None if text.contains("NaN") => unreadable("NaN"),
             None => unreadable("bad JSON"),
-        });
-        rest = rest.get(values.byte_offset()..).unwrap_or_default();
-    }
-    messages
+        }
+    };
+    objects(line).into_iter().map(message).collect()
 }
 
 #[cfg(test)]

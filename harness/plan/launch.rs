@@ -94,6 +94,7 @@ impl Launch {
             log: None,
             output: String::new(),
             hang: None,
+            may_have_metric_lines: false,
         }
     }
 }

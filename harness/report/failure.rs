@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::inert;
+use crate::analysis::views::text;
 use crate::format::case::CaseResult;
 use crate::format::process::ProcessRecord;
 use crate::model::join_words;
@@ -39,7 +40,7 @@ pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
 
 /// Its scores and tables, indented.
 pub fn measurements(case: &CaseResult) -> String {
-    inert(&crate::analysis::views::text::measurements(case)).lines().map(|line| format!("  {line}\n")).collect()
+    inert(&text::measurements(case, text::TERMINAL_ROWS)).lines().map(|line| format!("  {line}\n")).collect()
 }
 
 pub fn describe_process(process: &ProcessRecord) -> String {

@@ -3,7 +3,7 @@
 pub mod failure;
 pub mod files;
 pub mod hosts;
-mod html;
+pub mod html;
 pub mod journal;
 mod junit;
 mod markdown;

@@ -91,7 +91,9 @@ impl Attempts {
             for &host in &assignment.hosts {
                 fleet[host].served_a_case();
             }
-            let has_failed = verdict.outcome == Outcome::Failed && !is_expected_to_fail;
+            // A gate has weighed the noise already, and never takes the best of several tries.
+            let is_final = is_expected_to_fail || matches!(verdict.cause, Some(Cause::Limit | Cause::Regression));
+            let has_failed = verdict.outcome == Outcome::Failed && !is_final;
             if self.failures == retries || !(has_failed || is_worth_a_retry) {
                 let verdict = self.weigh_missing_hosts(run, job, &assignment.hosts, verdict);
                 return Progress::Finished(Box::new(self.conclude(run, job, verdict)));

@@ -1,4 +1,4 @@
-//! What a benchmark leaves beside its logs: `raw.csv`, `summary.csv` and `manifest.json`.
+//! What a benchmark leaves beside its logs: `raw.csv`, `summary.csv`, `metrics.csv` and `manifest.json`.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use serde_json::json;
 
 use super::sheet::{Sheet, inert_cell};
-use crate::analysis::groups::Table;
+use crate::analysis::groups::{Table, is_in_groups};
 use crate::format::measurements::Group;
 use crate::format::process::ProcessRecord;
 use crate::format::run::FORMAT_VERSION;
@@ -16,6 +16,7 @@ use crate::input::InputError;
 use crate::model::metric::{Labels, Metric, Sample, Variant};
 
 const RAW_COLUMNS: [&str; 6] = ["size_bytes", "placement", "phase", "launch", "time_us", "busbw_gbs"];
+const METRIC_COLUMNS: [&str; 8] = ["size_bytes", "phase", "launch", "on_host", "by_rank", "metric", "value", "unit"];
 const SUMMARY_COLUMNS: [&str; 16] = [
     "size_bytes",
     "placement",
@@ -42,6 +43,8 @@ pub enum Phase {
     Original,
     Repeat1,
     Repeat2,
+    /// For a suspected regression, or a new baseline whose launches differ.
+    Confirmation,
 }
 
 impl Phase {
@@ -53,6 +56,7 @@ impl Phase {
             Self::Original => "original",
             Self::Repeat1 => "repeat_1",
             Self::Repeat2 => "repeat_2",
+            Self::Confirmation => "confirmation",
         }
     }
 }
@@ -61,15 +65,13 @@ pub struct Launched {
     pub phase: Phase,
     pub started: DateTime<Utc>,
     pub variant: Variant,
-    /// Those of each process that printed any.
-    pub samples: Vec<Vec<Sample>>,
+    pub samples: Vec<Sample>,
     pub processes: Vec<ProcessRecord>,
 }
 
 impl Launched {
-    /// The first process that printed samples stands for the launch.
     pub fn table(&self) -> Table<'_> {
-        Table { variant: &self.variant, samples: self.samples.first().map_or(&[], Vec::as_slice) }
+        Table { variant: &self.variant, samples: &self.samples }
     }
 }
 
@@ -117,14 +119,34 @@ fn summary_row(group: &Group, original: Option<&Group>) -> (Variant, Vec<String>
 
 /// A row for each time, with the bandwidth that follows it.
 fn raw_rows(launch: &Launched, number: usize) -> impl Iterator<Item = (Variant, Vec<String>)> {
-    launch.table().samples.chunk_by(|_, next| !next.is_of(&Metric::TIME)).map(move |samples| {
-        let Labels { size_bytes, mut named } = Labels::clone(&samples[0].labels);
-        let placement = named.shift_remove(Labels::PLACEMENT).unwrap_or_default();
+    let rows = launch.samples.chunk_by(|sample, next| !next.is_of(&Metric::TIME) && sample.labels == next.labels);
+    rows.filter(|samples| samples[0].is_of(&Metric::TIME) && is_in_groups(&samples[0])).map(move |samples| {
+        let Labels { size_bytes, mut named, .. } = Labels::clone(&samples[0].labels);
+        let placement = inert_cell(&named.shift_remove(Labels::PLACEMENT).unwrap_or_default());
         named.extend(launch.variant.clone());
-        let value = |metric| cell(samples.iter().find(|sample| sample.is_of(metric)).map(|sample| sample.value));
+        let value = |metric| cell(samples.iter().find_map(|sample| sample.value_as(metric)));
         let size = size_bytes.unwrap_or(0).to_string();
         let phase = launch.phase.name().to_owned();
         (named, vec![size, placement, phase, number.to_string(), value(&Metric::TIME), value(&Metric::BANDWIDTH)])
+    })
+}
+
+/// A row for each sample, in the unit in which it was printed.
+fn metric_rows(launch: &Launched, number: usize) -> impl Iterator<Item = (Variant, Vec<String>)> {
+    launch.samples.iter().map(move |Sample { metric, labels, source, value }| {
+        let mut labels = Labels::clone(labels);
+        labels.add_variant(&launch.variant);
+        let cells = vec![
+            labels.size_bytes.map(|size| size.to_string()).unwrap_or_default(),
+            launch.phase.name().to_owned(),
+            number.to_string(),
+            inert_cell(source.host.as_deref().unwrap_or_default()),
+            source.rank.map(|rank| rank.to_string()).unwrap_or_default(),
+            inert_cell(&metric.name),
+            value.to_string(),
+            inert_cell(&metric.unit.name),
+        ];
+        (labels.named, cells)
     })
 }
 
@@ -139,6 +161,13 @@ pub fn write(
     std::fs::create_dir_all(directory)?;
     let raw = || (1..).zip(launches).flat_map(|(number, launch)| raw_rows(launch, number));
     write_sheet(&directory.join("raw.csv"), &RAW_COLUMNS, raw)?;
+
+    let has_other_metrics =
+        |launch: &Launched| launch.samples.iter().any(|it| !it.metric.is_derived && !it.is_of(&Metric::TIME));
+    if launches.iter().any(has_other_metrics) {
+        let all = || (1..).zip(launches).flat_map(|(number, launch)| metric_rows(launch, number));
+        write_sheet(&directory.join("metrics.csv"), &METRIC_COLUMNS, all)?;
+    }
 
     let repeats = || groups.iter().filter_map(|group| Some(summary_row(group.repeat.as_ref()?, Some(group))));
     let summary = || groups.iter().map(|group| summary_row(group, None)).chain(repeats());

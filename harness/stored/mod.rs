@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access, getuid};
 
+use crate::analysis::gates::baseline::Baseline;
+use crate::analysis::metrics;
 use crate::format::case::CaseResult;
 use crate::format::measurements::Group;
 use crate::format::run::{FORMAT_VERSION, RunReport};
 use crate::input::InputError;
+use crate::model::metric::MetricSummary;
 use crate::model::verdict::Outcome;
 
 /// Where runs in this directory keep their results. A user who finds that taken by another has one apart.
@@ -24,7 +27,7 @@ pub fn results_base() -> PathBuf {
     }
 }
 
-/// An earlier run's benchmark figures.
+/// An earlier run's figures.
 #[derive(Debug)]
 pub struct Earlier {
     pub path: PathBuf,
@@ -46,11 +49,34 @@ impl Earlier {
         Ok(Self { path: path.to_owned(), cases, summary })
     }
 
-    /// A case's groups, and its commands where they are known.
-    pub fn of(&self, id: &str) -> Option<(Vec<Group>, Option<Vec<String>>)> {
+    pub fn groups_of(&self, id: &str) -> Vec<Group> {
         let case = self.cases.iter().find(|case| case.id == id);
-        let commands = case.and_then(|case| Some(case.benchmark.as_ref()?.commands.clone()));
-        Some((case.and_then(|case| case.groups.clone()).or(self.summary.clone())?, commands))
+        case.and_then(|case| case.groups.clone()).or(self.summary.clone()).unwrap_or_default()
+    }
+
+    pub fn baseline_of(&self, id: &str) -> Option<Baseline> {
+        match self.cases.iter().find(|case| case.id == id) {
+            Some(case) => has_baseline_figures(case).then(|| Baseline::of(&figures_of(case))),
+            None => self.summary.as_deref().map(Baseline::from_groups),
+        }
+    }
+}
+
+/// A sweep's and a straggler's own metrics are for comparing hosts and ranks with each other.
+fn has_baseline_figures(case: &CaseResult) -> bool {
+    (case.groups.is_some() || case.measured_on.is_some()) && !metrics::of(case).is_empty()
+}
+
+/// What a baseline keeps of a case.
+fn figures_of(case: &CaseResult) -> CaseResult {
+    let with_spread = case.metrics.iter().filter(|metric| metric.spread.is_some());
+    CaseResult {
+        id: case.id.clone(),
+        metrics: with_spread.map(|metric| MetricSummary { baseline: None, outcome: None, ..metric.clone() }).collect(),
+        groups: case.groups.clone(),
+        benchmark: case.benchmark.clone(),
+        measured_on: case.measured_on.clone(),
+        ..CaseResult::default()
     }
 }
 
@@ -62,14 +88,13 @@ pub fn save_baseline(path: &Path, cases: &[CaseResult]) -> Result<(), InputError
     let _locked = directory.and_then(|directory| directory.lock().map(|()| directory));
     let mut baseline = existing_baseline(path)?;
     for case in cases {
-        let commands = |case: &CaseResult| case.benchmark.as_ref().map(|benchmark| benchmark.commands.clone());
-        let is_known = baseline.cases.iter().any(|other| other.id == case.id && commands(other) == commands(case));
+        let is_alike = |other: &CaseResult| Baseline::of(other).difference_from(case.measured_on.as_deref()).is_none();
+        let is_known = baseline.cases.iter().any(|other| other.id == case.id && is_alike(other));
         let is_sound = case.outcome().is_ok() || (case.outcome() == Outcome::Inconclusive && !is_known);
         let is_measured = case.benchmark.as_ref().is_none_or(|benchmark| benchmark.repeated_from.is_none());
-        if is_sound && is_measured && case.groups.as_ref().is_some_and(|groups| !groups.is_empty()) {
+        if is_sound && is_measured && has_baseline_figures(case) {
             baseline.cases.retain(|other| other.id != case.id);
-            let (id, groups, benchmark) = (case.id.clone(), case.groups.clone(), case.benchmark.clone());
-            baseline.cases.push(CaseResult { id, groups, benchmark, ..CaseResult::default() });
+            baseline.cases.push(figures_of(case));
         }
     }
     let write = || -> std::io::Result<()> {

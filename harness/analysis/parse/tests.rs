@@ -1,7 +1,9 @@
 use proptest::prelude::*;
 use rstest::rstest;
 
+use super::reader::{Output, Reader};
 use super::*;
+use crate::model::metric::Sample;
 
 const HEADER: &str = "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n";
 const DEVICES: &str =
@@ -10,7 +12,9 @@ const FOOTER: &str = "# Out of bounds values : 0 OK\n";
 const ROW: &str = "  8 2 float sum -1 1.5 0.1 0.2 0 2.5 0.1 0.3 0\n";
 
 fn parse_with(parser: &Parser, text: &str) -> Result<Vec<Sample>, Flaw> {
-    Ok(parser.parse(&[Output { text: text.to_owned(), source: Arc::default() }], 1)?.concat())
+    let reader = Reader { parser: Some(parser.clone()), ..Reader::default() };
+    let reading = reader.read(vec![Output { text: text.to_owned(), source: Default::default(), is_server: false }], 1);
+    reading.flaw.map_or(Ok(reading.samples), Err)
 }
 
 fn parse(text: &str) -> Result<Vec<Sample>, Flaw> {

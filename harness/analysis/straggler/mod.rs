@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 
 use crate::format::measurements::{Moment, RankScores, StragglerReport};
 use crate::model::finding::{Code, Finding, Subject};
-use crate::model::metric::{Labels, Metric, MetricSummary, SectionKind, Source, Unit};
+use crate::model::metric::{Labels, Metric, MetricSummary, SectionKind, Source};
 use crate::model::ranks::name_ranks;
 use crate::model::verdict::{Cause, Verdict};
 use section::Section;
@@ -224,13 +224,13 @@ pub fn findings(report: &StragglerReport, expected: &[usize]) -> Vec<Finding> {
 
 /// The time of each section on each rank.
 pub fn metrics(report: &StragglerReport) -> Vec<MetricSummary> {
-    let time = Metric { unit: Unit::SECONDS, ..Metric::TIME };
     let mut metrics = Vec::new();
     for rank in &report.ranks {
-        let source = Source { host: rank.host.clone(), peer: None, rank: Some(rank.rank), device: rank.device };
+        let source =
+            Source { host: rank.host.clone(), rank: Some(rank.rank), device: rank.device, ..Source::default() };
         for (name, section) in &rank.sections {
-            let labels = Labels { size_bytes: None, named: [("section".to_owned(), name.clone())].into() };
-            metrics.push(MetricSummary::new(&time, labels, source.clone(), section.samples, section.median_s));
+            let labels = Labels { named: [("section".to_owned(), name.clone())].into(), ..Labels::default() };
+            metrics.push(MetricSummary::new(&Metric::TIME, labels, source.clone(), section.samples, section.median_s));
         }
     }
     metrics

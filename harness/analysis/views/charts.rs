@@ -3,8 +3,12 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::analysis::captions::Captions;
+use crate::analysis::{metrics, stats};
 use crate::format::case::CaseResult;
-use crate::format::measurements::{Group, Moment, RankScores, StragglerReport, SweepReport};
+use crate::format::measurements::{Moment, RankScores, StragglerReport, SweepReport};
+use crate::model::metric::MetricSummary;
+use crate::model::unit::Unit;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -13,19 +17,18 @@ pub enum Chart {
         lines: Vec<Line>,
         across: Axis,
         up: Axis,
+        /// Places across that are pointed out.
+        marks: Vec<f64>,
     },
     /// A value for each two hosts, of which the lowest is the best.
-    HeatMap {
-        title: String,
-        hosts: Vec<String>,
-        matrix: Vec<Vec<Option<f64>>>,
-    },
+    HeatMap { title: String, hosts: Vec<String>, matrix: Vec<Vec<Option<f64>>> },
 }
 
 #[derive(Serialize)]
 pub struct Line {
     name: String,
     points: Vec<(f64, f64)>,
+    baseline: Vec<(f64, f64)>,
 }
 
 #[derive(Serialize)]
@@ -38,6 +41,8 @@ pub struct Axis {
 #[serde(rename_all = "snake_case")]
 enum Scale {
     Linear,
+    /// Whole numbers from 1.
+    Count,
     Logarithmic,
     Bytes,
 }
@@ -47,11 +52,7 @@ fn axis(name: &str, scale: Scale) -> Axis {
 }
 
 pub fn of(case: &CaseResult) -> Vec<Chart> {
-    let mut charts = Vec::new();
-    if let Some(groups) = &case.groups {
-        charts.push(by_size(groups, "Latency (µs)", |group| Some(group.median_time_us)));
-        charts.push(by_size(groups, "Bandwidth (GB/s)", |group| group.median_busbw_gbs));
-    }
+    let mut charts = if case.sweep.is_none() { by_size(&metrics::of(case)) } else { Vec::new() };
     if let Some(report) = &case.straggler {
         charts.push(over_time(report, "relative", |moment| &moment.relative));
         charts.push(over_time(report, "individual", |moment| &moment.individual));
@@ -62,18 +63,53 @@ pub fn of(case: &CaseResult) -> Vec<Chart> {
     charts
 }
 
-fn by_size(groups: &[Group], title: &str, figure: fn(&Group) -> Option<f64>) -> Chart {
-    let mut by_name = IndexMap::<String, Vec<(f64, f64)>>::new();
-    for group in groups {
-        let words: Vec<&str> = group.variant.values().chain(&group.placement).map(String::as_str).collect();
-        let points = by_name.entry(words.join(" ")).or_default();
-        points.extend(figure(group).map(|value| (group.size_bytes as f64, value)));
+/// One for each metric that has sizes.
+pub fn by_size(metrics: &[MetricSummary]) -> Vec<Chart> {
+    let captions = Captions::of(metrics);
+    let mut by_name = IndexMap::<&str, Vec<&MetricSummary>>::new();
+    for metric in metrics.iter().filter(|metric| metric.labels.size_bytes.is_some() && !metric.source.server) {
+        by_name.entry(&metric.name).or_default().push(metric);
+    }
+    by_name.values().map(|own| one_by_size(own, &captions)).collect()
+}
+
+fn one_by_size(metrics: &[&MetricSummary], captions: &Captions) -> Chart {
+    let unit = metrics[0].fitting_unit(stats::median(&stats::sorted(metrics.iter().map(|metric| metric.median))));
+    // The page draws only the first lines, so those that a gate objects to come first.
+    let mut lines = IndexMap::<String, Line>::new();
+    for metric in metrics.iter().filter(|metric| metric.outcome.is_some()).chain(metrics) {
+        let name = captions.family(metric);
+        lines.entry(name.clone()).or_insert(Line { name, points: Vec::new(), baseline: Vec::new() });
+    }
+    for metric in metrics {
+        let line = &mut lines[&captions.family(metric)];
+        let point = |value: f64| (metric.labels.size_bytes.unwrap_or(0) as f64, unit.count_of(value));
+        line.points.push(point(metric.median));
+        line.baseline.extend(metric.baseline.map(point));
     }
     Chart::Lines {
-        lines: by_name.into_iter().map(|(name, points)| Line { name, points }).collect(),
+        lines: lines.into_values().collect(),
         across: axis("message size in bytes", Scale::Bytes),
-        up: axis(title, Scale::Logarithmic),
+        up: axis(&title(&metrics[0].name, &unit), Scale::Logarithmic),
+        marks: Vec::new(),
     }
+}
+
+/// `points` and `marked` count the runs from 0.
+pub fn over_runs(metric: &MetricSummary, caption: String, points: &[(usize, f64)], marked: Vec<usize>) -> Chart {
+    let unit = metric.fitting_unit(metric.median);
+    let points = points.iter().map(|&(run, value)| ((run + 1) as f64, unit.count_of(value))).collect();
+    let name = if caption.starts_with(&metric.name) { caption } else { format!("{}, {caption}", metric.name) };
+    Chart::Lines {
+        lines: vec![Line { name: String::new(), points, baseline: Vec::new() }],
+        across: axis("run", Scale::Count),
+        up: axis(&title(&name, &unit), Scale::Linear),
+        marks: marked.into_iter().map(|run| (run + 1) as f64).collect(),
+    }
+}
+
+fn title(name: &str, unit: &Unit) -> String {
+    if unit.name.is_empty() { name.to_owned() } else { format!("{name} ({})", unit.name) }
 }
 
 /// The page draws only the first lines, so flagged ranks come first, and then the slowest.
@@ -87,11 +123,13 @@ fn over_time(report: &StragglerReport, score: &str, scores: fn(&Moment) -> &Vec<
         Line {
             name: format!("rank {}{}", rank.rank, if is_flagged(rank) { " (flagged)" } else { "" }),
             points: (1..).zip(&report.history).filter_map(point).collect(),
+            baseline: Vec::new(),
         }
     };
     Chart::Lines {
         lines: ranks.into_iter().map(line).collect(),
-        across: axis("window", Scale::Linear),
+        across: axis("window", Scale::Count),
+        marks: Vec::new(),
         up: axis(&format!("Score over time: {score}"), Scale::Linear),
     }
 }

@@ -48,6 +48,9 @@ pub struct Probe {
     /// Decides the messages' bytes
     #[arg(long, default_value = "1")]
     seed: u64,
+    /// Keep busy after each exchange, so that it takes this many times as long. It is for trying a gate
+    #[arg(long, value_name = "FACTOR", default_value = "1")]
+    slowdown: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -133,8 +136,15 @@ impl Probe {
         // A UDP window must fit the receiver's socket buffer.
         let room = if self.transport == Transport::Udp { MAX_DATAGRAM } else { 4 << 20 };
         let (window, reply) = if self.mode == Mode::Stream { ((room / size).clamp(1, 16), 1) } else { (1, size) };
+        let started = Instant::now();
         (0..window).try_for_each(|_| peer.pass(size, !self.listen))?;
         peer.pass(reply, self.listen)?;
+        if self.slowdown > 1.0 {
+            let wanted_seconds = started.elapsed().as_secs_f64() * self.slowdown;
+            while started.elapsed().as_secs_f64() < wanted_seconds {
+                std::hint::spin_loop();
+            }
+        }
         Ok(if self.mode == Mode::Stream { window } else { 2 })
     }
 }

@@ -70,13 +70,13 @@ pub struct RunOptions {
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Benchmarks")]
 pub struct BaselineOptions {
-    /// Hold benchmarks to this baseline or earlier report
+    /// Hold metrics to this baseline or earlier report
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
-    /// Save the figures of the benchmarks that pass, beside any others in the file
+    /// Save the metrics of the cases that pass, beside any others in the file
     #[arg(long, value_name = "FILE")]
     pub save_baseline: Option<PathBuf>,
-    /// How much slower than its baseline a group may be [default: the test's own, or 5%]
+    /// How much worse than its baseline a metric may be [default: the test's own, or 5%]
     #[arg(long, value_name = "PERCENT", value_parser = |text: &str| Percent::try_from(text.to_owned()))]
     pub tolerance: Option<Percent>,
 }

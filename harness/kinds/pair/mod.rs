@@ -4,12 +4,19 @@ pub mod keys;
 pub mod plan;
 pub mod run;
 
-use super::body::{Definition, launched_once};
+use super::body::Definition;
+use super::study::keys::{LaunchKeys, MetricKeys};
+use super::study::metered::launched_once;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
 use keys::{MultinodeKeys, ServerKeys};
 
-const KEYS: &[KeyGroup] = &[KeyGroup::of::<ServerKeys>(), KeyGroup::of::<MultinodeKeys>()];
+const KEYS: &[KeyGroup] = &[
+    KeyGroup::of::<ServerKeys>(),
+    KeyGroup::of::<MultinodeKeys>(),
+    KeyGroup::of::<MetricKeys>(),
+    KeyGroup::of::<LaunchKeys>(),
+];
 
 pub static UNIT: Definition = Definition { syntax: Syntax::plain(Shape::Unit, KEYS), resolve: launched_once };
 pub static CLIENT_SERVER: Definition =

@@ -10,12 +10,22 @@ pub mod reports;
 mod request;
 pub mod supervisor;
 
-use super::body::{Definition, launched_once};
+use super::body::Definition;
+use super::study::keys::{LaunchKeys, MetricKeys};
+use super::study::metered::launched_once;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
 use keys::{RankKeys, RecoveryKeys};
 
 pub static DEFINITION: Definition = Definition {
-    syntax: Syntax::plain(Shape::Ranks, &[KeyGroup::of::<RankKeys>(), KeyGroup::of::<RecoveryKeys>()]),
+    syntax: Syntax::plain(
+        Shape::Ranks,
+        &[
+            KeyGroup::of::<RankKeys>(),
+            KeyGroup::of::<RecoveryKeys>(),
+            KeyGroup::of::<MetricKeys>(),
+            KeyGroup::of::<LaunchKeys>(),
+        ],
+    ),
     resolve: launched_once,
 };

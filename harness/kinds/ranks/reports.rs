@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use crate::agent::protocol::Stream;
-use crate::analysis::parse::captured_us;
+use crate::analysis::parse::pattern::captured_us;
 use crate::execute::capture::LineReader;
 use crate::model::metric::SectionKind;
 use crate::model::rank_lines::{self, RankMessage};

@@ -12,6 +12,8 @@ use super::ranks::group::RankGroup;
 use super::ranks::keys::RankKeys;
 use super::ranks::plan::RankPlan;
 use super::ranks::supervisor::supervise;
+use super::study::keys::{LaunchKeys, MetricKeys};
+use super::study::metered::Metered;
 use super::workload::{Layout, Workload};
 use crate::analysis::straggler::{self, Detector, Settings};
 use crate::execute::abort::Abort;
@@ -40,7 +42,12 @@ pub static DEFINITION: Definition = Definition {
         shape: Some(Shape::Ranks),
         convention: "worker",
         has_variants: false,
-        keys: &[KeyGroup::of::<RankKeys>(), KeyGroup::of::<StragglerKeys>()],
+        keys: &[
+            KeyGroup::of::<RankKeys>(),
+            KeyGroup::of::<StragglerKeys>(),
+            KeyGroup::of::<MetricKeys>(),
+            KeyGroup::of::<LaunchKeys>(),
+        ],
     },
     resolve,
 };
@@ -58,7 +65,7 @@ struct Straggler {
 fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
     let keys = case.keys::<StragglerKeys>()?;
     let ranks = Arc::new(RankPlan::new(case.clone())?);
-    Ok(Box::new(Straggler {
+    let straggler = Straggler {
         workload: Workload { case: case.clone(), layout: Layout::Ranks(ranks.clone()) },
         ranks,
         settings: settings(&keys),
@@ -70,7 +77,8 @@ fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
         sample_pattern: keys.last(|keys| keys.sample_pattern.clone()).map(|pattern| pattern.0),
         expected_flagged: keys.all(|keys| keys.expect_flagged.to_vec()),
         expected_report: keys.all(|keys| keys.expect_report.to_vec()),
-    }))
+    };
+    Ok(Box::new(Metered::new(case, straggler)?))
 }
 
 fn settings(keys: &Layered<StragglerKeys>) -> Settings {

@@ -12,6 +12,8 @@ use crate::yaml::Threshold;
 pub struct SweepKeys {
     /// In a sweep: `pairs` (the default) or `hosts`.
     pub over: Option<Template>,
+    /// In a sweep: the metric that is compared, where there are several.
+    pub metric: Option<String>,
     /// Against the typical rank (default 0.92), or in a sweep against a good pair (default 0.7).
     pub threshold: Option<Threshold>,
 }

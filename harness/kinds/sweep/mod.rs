@@ -8,10 +8,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::body::{Body, Definition};
-use super::measuring::{Meter, ParserKeys};
 use super::pair::keys::{MultinodeKeys, ServerKeys};
 use super::ranks::keys::RankKeys;
+use super::study::keys::{MetricKeys, OutputFileKeys};
+use super::study::meter::Meter;
 use super::workload::Workload;
+use crate::analysis::captions::Captions;
+use crate::analysis::gates::gravest;
 use crate::analysis::{metrics, sweep};
 use crate::execute::abort::Abort;
 use crate::execute::attempt::Attempt;
@@ -20,6 +23,7 @@ use crate::format::case::CaseResult;
 use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::finding::{Code, Finding, Subject};
+use crate::model::metric::Variant;
 use crate::model::verdict::{Cause, Verdict};
 use crate::plan::demand::{Demand, HostsWanted};
 use crate::plan::resolved::Resolved;
@@ -39,7 +43,8 @@ pub static DEFINITION: Definition = Definition {
             KeyGroup::of::<ServerKeys>(),
             KeyGroup::of::<MultinodeKeys>(),
             KeyGroup::of::<RankKeys>(),
-            KeyGroup::of::<ParserKeys>(),
+            KeyGroup::of::<MetricKeys>(),
+            KeyGroup::of::<OutputFileKeys>(),
             KeyGroup::of::<SweepKeys>(),
         ],
     },
@@ -52,6 +57,7 @@ struct Sweep {
     /// Otherwise it goes over each host alone.
     is_over_pairs: bool,
     threshold: f64,
+    metric: Option<String>,
 }
 
 fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
@@ -69,6 +75,7 @@ fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
         workload: Workload::new(case.clone())?,
         meter: Meter::new(case)?,
         is_over_pairs,
+        metric: keys.last(|keys| keys.metric.clone()),
         threshold: keys.last(|keys| keys.threshold).map_or(THRESHOLD, |threshold| threshold.0),
     }))
 }
@@ -91,11 +98,18 @@ impl Body for Sweep {
         let _held = hold_hosts(attempt, &self.workload.case, self.demand().is_exclusive)?;
         let first_pass = if self.is_over_pairs { sweep::rounds(count) } else { sweep::each_alone(count) };
         let began = Instant::now();
-        let mut rounds = Rounds::new(&self.workload, &self.meter, attempt);
+        let mut rounds = Rounds::new(&self.workload, &self.meter, self.metric.as_deref(), attempt);
         let found = sweep::sweep(&first_pass, self.threshold, &mut |round| rounds.measure(round, result));
         result.add_time(began.elapsed());
-        result.metrics = metrics::summarize(&rounds.samples);
-        let verdict = report::conclude(&found?, &rounds, result);
+        result.metrics = metrics::summarize(rounds.samples.iter().map(Vec::as_slice));
+        let mut verdict = report::conclude(&found?, &rounds, result);
+        let captions = Captions::of(&result.metrics);
+        let limits = self.meter.declarations.limits.iter();
+        let missed: Vec<Verdict> =
+            limits.flat_map(|it| it.judge(&mut result.metrics, &Variant::new(), &captions)).collect();
+        if let Some(objection) = gravest(&missed).filter(|_| verdict.is_pass()) {
+            verdict = objection;
+        }
 
         // A sweep speaks for all hosts, so it cannot pass without one.
         let missing = attempt.context().fleet.names_except(&attempt.assignment.hosts);

@@ -57,7 +57,8 @@ fn finding(found: &Attribution, rounds: &Rounds, culprit: &Hosts) -> Finding {
     let time = found.typical_time_of(culprit);
     if time.is_finite() {
         let size = rounds.size_bytes.unwrap_or(0);
-        let message = format!("takes {time:.2} us for {size} B; a good one takes {:.2} us", found.good_time);
+        let message =
+            format!("gives {} for {size} B; a good one gives {}", rounds.show(time), rounds.show(found.good_time));
         Finding::new(subject, rounds.names(culprit), Code::Slow, message)
     } else {
         let trouble = rounds.troubles.iter().find(|(set, _)| culprit.iter().all(|host| set.contains(host)));

@@ -1,32 +1,45 @@
 //! Launches a sweep's rounds.
 
-use crate::analysis::groups::{at_largest_size, median_time_us};
+use crate::analysis::metrics;
 use crate::analysis::sweep::Hosts;
 use crate::execute::abort::Abort;
 use crate::execute::attempt::Attempt;
 use crate::format::case::CaseResult;
-use crate::kinds::measuring::{Measured, Meter};
+use crate::kinds::study::meter::{Measured, Meter};
 use crate::kinds::workload::{Layout, Workload};
 use crate::model::Memory;
-use crate::model::metric::Sample;
+use crate::model::metric::{Better, Metric, MetricSummary, Sample};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 
 pub struct Rounds<'a> {
     workload: &'a Workload,
     meter: &'a Meter,
+    wanted: Option<&'a str>,
     attempt: &'a Attempt<'a>,
     launched: usize,
     /// The size that is compared: the largest of most launches in the first round.
     pub size_bytes: Option<u64>,
-    /// Those at that size.
-    pub samples: Vec<Sample>,
+    /// Those of each launch at that size.
+    pub samples: Vec<Vec<Sample>>,
+    /// One of the figures that are compared.
+    pub compared: Option<MetricSummary>,
     /// The launches that failed or skipped.
     pub troubles: Vec<(Hosts, Verdict)>,
 }
 
 impl<'a> Rounds<'a> {
-    pub fn new(workload: &'a Workload, meter: &'a Meter, attempt: &'a Attempt) -> Self {
-        Self { workload, meter, attempt, launched: 0, size_bytes: None, samples: Vec::new(), troubles: Vec::new() }
+    pub fn new(workload: &'a Workload, meter: &'a Meter, wanted: Option<&'a str>, attempt: &'a Attempt) -> Self {
+        Self {
+            workload,
+            meter,
+            wanted,
+            attempt,
+            compared: None,
+            launched: 0,
+            size_bytes: None,
+            samples: Vec::new(),
+            troubles: Vec::new(),
+        }
     }
 
     /// The names of hosts that are given by their positions in the sweep.
@@ -39,7 +52,7 @@ impl<'a> Rounds<'a> {
         self.attempt.assignment.hosts.len()
     }
 
-    /// Each set's time in microseconds. One that cannot run what the others can takes for ever.
+    /// Each set's cost: a time in microseconds, or the inverse of a rate. One that cannot run what the others can takes for ever.
     pub fn measure(&mut self, round: &[Hosts], result: &mut CaseResult) -> Result<Vec<f64>, Abort> {
         self.launched += 1;
         let all = self.attempt.context().fleet.map(&format!("round {}", self.launched), round, |set| self.launch(set));
@@ -67,10 +80,10 @@ impl<'a> Rounds<'a> {
         let name = format!("round {} {}", self.launched, self.names(set).join(" "));
         let launch = self.attempt.launch(&name, hosts);
         match self.check_devices(&launch).and_then(|()| self.meter.measure(self.workload, &launch)) {
-            Err(Abort::Verdict(verdict)) => Ok(Measured::without_samples(verdict)),
+            Err(Abort::Verdict(verdict)) => Ok(Measured::without_samples(verdict, CaseResult::default())),
             // To a sweep, that is one more way for a host to be bad.
             Err(Abort::NotStarted(error)) if error.is_retryable() => {
-                Ok(Measured::without_samples(Verdict::fail(Cause::Start, error.to_string())))
+                Ok(Measured::without_samples(Verdict::fail(Cause::Start, error.to_string()), CaseResult::default()))
             }
             other => other,
         }
@@ -88,7 +101,7 @@ impl<'a> Rounds<'a> {
     }
 
     fn compared_time(&mut self, measured: &Measured) -> Result<f64, Verdict> {
-        let Some((size, samples)) = at_largest_size(measured.leading_samples()) else {
+        let Some(size) = largest_size(measured) else {
             return Err(measured.verdict.clone());
         };
         if self.size_bytes != Some(size) {
@@ -97,9 +110,24 @@ impl<'a> Rounds<'a> {
                 format!("its largest size is {size} B, unlike the others'"),
             ));
         }
-        let time = median_time_us(&samples);
-        self.samples.extend(samples);
-        Ok(time)
+        let is_compared = |sample: &&Sample| !sample.source.server && sample.labels.size_bytes.unwrap_or(0) == size;
+        let samples: Vec<Sample> = measured.samples.iter().filter(is_compared).cloned().collect();
+        let summaries = metrics::summarize([samples.as_slice()]);
+        let name =
+            metrics::choose(&summaries, self.wanted).map_err(|why| Verdict::error(Cause::Input, why.to_string()))?;
+        let worst = summaries.iter().filter(|it| it.name == name).max_by(|a, b| cost(a).total_cmp(&cost(b)));
+        self.samples.push(samples);
+        self.compared = worst.cloned();
+        Ok(worst.map_or(f64::INFINITY, cost))
+    }
+
+    /// The figure that has this cost.
+    pub fn show(&self, cost: f64) -> String {
+        match &self.compared {
+            Some(metric) if metric.better == Better::Higher => metric.show(1.0 / cost),
+            Some(metric) if metric.unit != Metric::TIME.unit.base() => metric.show(cost),
+            _ => format!("{cost:.2} us"),
+        }
     }
 
     /// The first launch that failed, or else the first that skipped.
@@ -108,10 +136,22 @@ impl<'a> Rounds<'a> {
     }
 }
 
+fn cost(metric: &MetricSummary) -> f64 {
+    match metric.better {
+        Better::Higher => 1.0 / metric.median,
+        Better::Lower if metric.unit == Metric::TIME.unit.base() => metric.median * 1e6,
+        Better::Lower => metric.median,
+    }
+}
+
+fn largest_size(launch: &Measured) -> Option<u64> {
+    launch.samples.iter().map(|sample| sample.labels.size_bytes.unwrap_or(0)).max()
+}
+
 /// The largest size that most launches have. Of sizes that are as common, the one that came first.
 fn usual_size<'a>(launches: impl Iterator<Item = &'a Measured>) -> Option<u64> {
     let mut counts = indexmap::IndexMap::<u64, usize>::new();
-    for (size, _) in launches.filter_map(|launch| at_largest_size(launch.leading_samples())) {
+    for size in launches.filter_map(largest_size) {
         *counts.entry(size).or_default() += 1;
     }
     counts.into_iter().rev().max_by_key(|&(_, count)| count).map(|(size, _)| size)

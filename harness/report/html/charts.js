@@ -33,33 +33,44 @@ function size(bytes) {
 
 /**
  * Where on an axis a value goes, from 0 to 1, and the values to mark.
- * @type {(values: number[], base?: number) => {place: (value: number) => number, ticks: number[]}}
+ * @type {(values: number[], kind: Scale) => {place: (value: number) => number, ticks: number[]}}
  */
-function scale(values, base) {
+function scale(values, { base, isWhole }) {
   const measure = (/** @type {number} */ value) => (base ? Math.log(value) / Math.log(base) : value);
-  const least = base ? Math.floor(measure(values.reduce((a, b) => Math.min(a, b))) + 1e-9) : 0;
-  const most = Math.max(least + 1, Math.ceil(measure(values.reduce((a, b) => Math.max(a, b))) - 1e-9));
-  const step = base || most > 1 ? Math.ceil((most - least) / 8) : 0.25;
-  const steps = Array.from({ length: Math.floor((most - least) / step) + 1 }, (_, count) => least + count * step);
+  const lowest = measure(values.reduce((a, b) => Math.min(a, b)));
+  const highest = measure(values.reduce((a, b) => Math.max(a, b)));
+  const span = (base ? highest - lowest : Math.max(highest, 0) - Math.min(lowest, 0)) || 1;
+  const power = 10 ** Math.floor(Math.log10(span / 8));
+  const fitting = ([1, 2, 5].find((factor) => factor * power >= span / 8) ?? 10) * power;
+  const step = base ? Math.ceil(span / 8) : isWhole ? Math.max(1, fitting) : fitting;
+  const least = base ? Math.floor(lowest + 1e-9) : Math.floor(Math.min(lowest, 0) / step) * step;
+  const steps = Math.max(1, Math.ceil((highest - least) / step - 1e-9));
+  const ticks = Array.from({ length: steps + 1 }, (_, count) => least + count * step);
   return {
-    place: (value) => (measure(value) - least) / (most - least),
-    ticks: steps.map((tick) => (base ? base ** tick : tick)),
+    place: (value) => (measure(value) - least) / (steps * step),
+    ticks: ticks.map((tick) => (base ? base ** tick : tick)),
   };
 }
 
 /** @type {Record<Axis["scale"], Scale>} */
-const SCALES = { linear: { label: rounded }, logarithmic: { base: 10, label: rounded }, bytes: { base: 2, label: size } };
+const SCALES = {
+  linear: { label: rounded },
+  count: { isWhole: true, label: rounded },
+  logarithmic: { base: 10, label: rounded },
+  bytes: { base: 2, label: size },
+};
 
 /** @type {(data: LineChart) => Node | string} */
 function lineChart(data) {
   const all = data.lines;
   const [across, up] = [data.across, data.up].map((axis) => ({ name: axis.name, ...SCALES[axis.scale] }));
   const fits = (/** @type {[number, number]} */ [x, y]) => (!across.base || x > 0) && (!up.base || y > 0);
-  const fitting = all.map((line) => ({ ...line, points: line.points.filter(fits).sort((a, b) => a[0] - b[0]) }));
+  const ordered = (/** @type {[number, number][]} */ points) => points.filter(fits).sort((a, b) => a[0] - b[0]);
+  const fitting = all.map((line) => ({ ...line, points: ordered(line.points), baseline: ordered(line.baseline) }));
   const lines = fitting.filter((line) => line.points.length > 0).slice(0, MAX_LINES);
   if (lines.length === 0) return "";
   const [xs, ys] = [across, up].map((axis, side) =>
-    scale(lines.flatMap((line) => line.points.map((point) => point[side])), axis.base),
+    scale(lines.flatMap((line) => [...line.points, ...line.baseline].map((point) => point[side])), axis),
   );
   const left = (/** @type {number} */ x) => 50 + 400 * xs.place(x);
   const top = (/** @type {number} */ y) => 190 - 180 * ys.place(y);
@@ -70,11 +81,15 @@ function lineChart(data) {
   }
   for (const x of xs.ticks) chart.append(shape("text", { x: left(x), y: 206, "text-anchor": "middle" }, across.label(x)));
   chart.append(shape("text", { x: 250, y: 222, "text-anchor": "middle" }, across.name));
+  for (const x of data.marks) {
+    chart.append(shape("line", { class: "mark", x1: left(x), x2: left(x), y1: 10, y2: 190 }, shape("title", {}, `stepped in run ${x}`)));
+  }
 
   const legend = element("div", "legend");
-  lines.forEach(({ name, points }, number) => {
+  lines.forEach(({ name, points, baseline }, number) => {
     const [colour, isDashed] = [COLOURS[number % COLOURS.length], number >= COLOURS.length];
-    const path = points.map(([x, y]) => `${left(x)},${top(y)}`).join(" ");
+    const [path, earlier] = [points, baseline].map((own) => own.map(([x, y]) => `${left(x)},${top(y)}`).join(" "));
+    if (baseline.length > 0) chart.append(shape("polyline", { class: "baseline", points: earlier, stroke: colour }));
     const dashes = isDashed ? "5 3" : "none";
     chart.append(shape("polyline", { points: path, fill: "none", stroke: colour, "stroke-width": 1.6, "stroke-dasharray": dashes }));
     for (const [x, y] of points.length <= 64 ? points : []) {
@@ -85,6 +100,8 @@ function lineChart(data) {
     key.style.color = colour;
     legend.append(name && element("span", "", key, name));
   });
+  if (lines.some((line) => line.baseline.length > 0)) legend.append(element("span", "dim", "pale: the baseline"));
+  if (data.marks.length > 0) legend.append(element("span", "bad", `┃ stepped in run ${data.marks.join(", ")}`));
   if (all.length > MAX_LINES) legend.append(element("span", "dim", `${all.length - MAX_LINES} more are not drawn`));
   return element("figure", "", element("figcaption", "", up.name), chart, legend);
 }

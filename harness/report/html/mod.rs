@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::inert;
 use super::terminal::closing_notes;
+use crate::analysis::views::history::{Change, Entry, StoredRun};
 use crate::analysis::views::{charts, text};
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
@@ -28,6 +29,24 @@ pub fn render(run: &RunReport) -> serde_json::Result<String> {
     });
     data["hosts"] = run.hosts.iter().map(host).collect();
     data["cases"] = run.cases.iter().map(|it| case(it, is_large && !it.is_bad())).collect();
+    page(data)
+}
+
+/// The same page for `diff` and `trend`. What has become of a case stands in the place of its outcome.
+pub fn render_history(title: &str, runs: &[StoredRun], entries: &[Entry]) -> serde_json::Result<String> {
+    let case = |entry: &Entry| {
+        json!({
+            "id": entry.id, "outcome": entry.change.name(), "reason": entry.reasons.join("; "),
+            "is_bad": entry.change == Change::Worse, "measurements": entry.table, "charts": entry.charts,
+            "marks": [], "findings": [], "notes": [], "commands": [], "processes": [],
+        })
+    };
+    let runs: Vec<String> = runs.iter().enumerate().map(|(position, run)| run.heading(position)).collect();
+    let cases: Vec<Value> = entries.iter().map(case).collect();
+    page(json!({"headline": title, "runs": runs, "notes": [], "hosts": [], "cases": cases}))
+}
+
+fn page(mut data: Value) -> serde_json::Result<String> {
     make_inert(&mut data);
     // Without a `<`, no text can close the element that holds the data.
     let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
@@ -63,7 +82,7 @@ fn case(case: &CaseResult, is_shortened: bool) -> Value {
         "duration_s": case.duration_s,
         "findings": case.findings,
         "notes": case.warnings.iter().cloned().chain(earlier).collect::<Vec<_>>(),
-        "measurements": text::measurements(case),
+        "measurements": text::measurements(case, text::PAGE_ROWS),
         "charts": charts::of(case),
         "commands": processes.iter().map(|process| process.command_line()).collect::<Vec<_>>(),
         "processes": processes,

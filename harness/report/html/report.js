@@ -20,9 +20,9 @@ let matching = [];
 
 /** @type {(outcome: string) => string} */
 function tone(outcome) {
-  return ["failed", "error", "xpassed", "bad", "unreachable"].includes(outcome)
+  return ["failed", "error", "xpassed", "worse", "bad", "unreachable"].includes(outcome)
     ? "bad"
-    : ["passed", "good"].includes(outcome) ? "good" : "other";
+    : ["passed", "better", "same", "good"].includes(outcome) ? "good" : "other";
 }
 
 /** @type {(item: Case) => string} */
@@ -82,7 +82,7 @@ function detailsView(item) {
   return element(
     "div",
     "",
-    element("div", "dim", `marks: ${item.marks.join(", ") || "none"}`),
+    report.runs ? "" : element("div", "dim", `marks: ${item.marks.join(", ") || "none"}`),
     ...item.findings.map(findingView),
     ...item.notes.map((note) => element("div", "other", note)),
     element("div", "charts", ...charts),
@@ -98,7 +98,7 @@ function caseView(item) {
   const name = element("span", "", `${item.id} `, element("span", "dim", item.reason));
   const time = element("span", "time dim", item.duration_s ? `${item.duration_s.toFixed(2)} s` : "");
   const row = element("details", "case", element("summary", "", outcome, name, time));
-  if (matching.length === 1 || view.getAll("open").includes(item.id)) {
+  if (matching.length === 1 || (report.runs && item.is_bad) || view.getAll("open").includes(item.id)) {
     row.append(detailsView(item));
     row.setAttribute("open", "");
   } else {
@@ -122,7 +122,7 @@ function refresh() {
   matching = report.cases.filter(
     (item) => (!wanted || item.outcome === wanted) && words.every((word) => searchText(item).includes(word)),
   );
-  const gravity = (/** @type {Case} */ item) => (item.is_bad ? 0 : ["passed", "skipped"].indexOf(item.outcome) + 2);
+  const gravity = (/** @type {Case} */ item) => (item.is_bad ? 0 : ["passed", "same", "skipped"].indexOf(item.outcome) + 2);
   matching.sort((a, b) => {
     if (view.get("order") === "slowest") return (b.duration_s ?? 0) - (a.duration_s ?? 0);
     return view.get("order") === "id" ? Number(a.id > b.id) - Number(a.id < b.id) : gravity(a) - gravity(b);
@@ -152,8 +152,8 @@ function showTotals() {
     report.version && `version ${report.version}`,
   ];
   byId("when").textContent = about.filter(Boolean).join(", ");
-  byId("command").textContent = `$ ${report.command}`;
-  byId("command").hidden = !report.command;
+  byId("command").textContent = report.runs?.join("\n") ?? `$ ${report.command}`;
+  byId("command").hidden = !report.command && !report.runs;
   const counts = new Map([["", report.cases.length]]);
   for (const outcome of report.cases.map((item) => item.outcome)) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
   for (const [outcome, count] of [...counts].sort()) {

@@ -7,6 +7,8 @@ interface Report {
   version: string | null;
   provider: string | null;
   command: string | null;
+  /** Only on the page of several runs. */
+  runs?: string[];
   notes: string[];
   hosts: Host[];
   cases: Case[];
@@ -58,6 +60,7 @@ interface LineChart {
   lines: Line[];
   across: Axis;
   up: Axis;
+  marks: number[];
 }
 
 interface HeatMap {
@@ -70,15 +73,18 @@ interface HeatMap {
 interface Line {
   name: string;
   points: [number, number][];
+  baseline: [number, number][];
 }
 
 interface Axis {
   name: string;
-  scale: "linear" | "logarithmic" | "bytes";
+  scale: "linear" | "count" | "logarithmic" | "bytes";
 }
 
 interface Scale {
   /** Its ticks are the powers of this. Without it the axis is linear. */
   base?: number;
+  /** Its ticks are whole numbers. */
+  isWhole?: boolean;
   label: (value: number) => string;
 }

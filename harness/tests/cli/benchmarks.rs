@@ -90,9 +90,8 @@ fn a_later_run_is_held_to_a_baseline() {
     let run = |times: &str, flags: &str| sandbox.run(&format!("--env 'TIMES={times}' --baseline b.json {flags}"));
     sandbox.run("--env 'TIMES=99 100 101' --save-baseline b.json").exits(0);
     run("103 104 105", "").ends("passed", "");
-    run("119 120 121", "--save-baseline b.json").exits(1).ends("failed", "20.0% slower than the baseline's 100.000 us");
+    run("119 120 121", "--save-baseline b.json").exits(1).ends("failed", "20.0% slower than the baseline's 100 µs");
     run("119 120 121", "--tolerance 25%").ends("passed", "");
-    run("60 120 180", "--save-baseline b.json").exits(0).ends("inconclusive", "within the noise");
     run("119 120 121", "--set n=2").ends("inconclusive", "other commands");
     assert_eq!(sandbox.json("b.json")["cases"][0]["groups"][0]["median_time_us"], 100.0);
 }

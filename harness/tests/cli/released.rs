@@ -129,7 +129,7 @@ fn a_baseline_still_gates(#[values("baseline.json", "results.json", "summary.csv
     // The command ends in the name of the file that it writes its times to.
     sandbox.program("slower", r#""$@" && sed -i 's/: /: 9/' "${3##*>> }""#);
     let ran = sandbox.start(&format!("run measured::study --wrapper slower --baseline written/{name}")).finish();
-    ran.exits(1).ends("failed", "slower than the baseline's 11.000 us");
+    ran.exits(1).ends("failed", "slower than the baseline's 11 µs");
 }
 
 #[test]

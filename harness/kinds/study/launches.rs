@@ -1,8 +1,9 @@
-//! The launches of a benchmark, in their order.
+//! The launches of a study, in their order.
 
 use std::collections::BTreeSet;
 
-use super::plan::BenchmarkPlan;
+use super::meter::Measured;
+use super::plan::Plan;
 use crate::analysis::groups::{self, Distribution, Table, is_of};
 use crate::analysis::metrics;
 use crate::analysis::parse::Flaw;
@@ -11,53 +12,71 @@ use crate::execute::attempt::Attempt;
 use crate::format::case::CaseResult;
 use crate::format::measurements::Group;
 use crate::model::metric::{MetricSummary, Sample, Variant, variant_label};
+use crate::model::unit::show_size;
 use crate::model::verdict::{Outcome, Verdict};
 use crate::stored::artefacts::{Launched, Phase};
 
+/// Launches the variant at this position.
+pub type Launcher<'a> = &'a dyn Fn(usize, &Attempt) -> Result<Measured, Abort>;
+
 pub struct Launches<'a> {
-    plan: &'a BenchmarkPlan,
-    attempt: &'a Attempt<'a>,
+    pub plan: &'a Plan,
+    pub attempt: &'a Attempt<'a>,
+    launcher: Launcher<'a>,
+    /// How often each variant is launched, before any repeat or confirmation.
+    pub count: usize,
     pub done: Vec<Launched>,
     /// The skip of each variant that has skipped.
-    skips: Vec<Option<Verdict>>,
+    pub skips: Vec<Option<Verdict>>,
 }
 
 impl<'a> Launches<'a> {
-    pub fn new(plan: &'a BenchmarkPlan, attempt: &'a Attempt) -> Self {
-        Self { plan, attempt, done: Vec::new(), skips: vec![None; plan.variants.len()] }
+    pub fn new(plan: &'a Plan, attempt: &'a Attempt, launcher: Launcher<'a>) -> Self {
+        let settings = &attempt.context().settings;
+        let baseline = settings.baseline.as_ref().and_then(|earlier| earlier.baseline_of(attempt.id));
+        let count = plan.launch_count(settings, baseline.as_ref());
+        Self { plan, attempt, launcher, count, done: Vec::new(), skips: vec![None; plan.variants.len()] }
     }
 
-    /// Runs the warm-ups and the launches that count, and returns the groups of the latter.
-    pub fn run_originals(&mut self, result: &mut CaseResult) -> Result<Vec<Group>, Abort> {
+    /// Runs the warm-ups, and those of the launches that count which are not done yet.
+    pub fn run_originals(&mut self, result: &mut CaseResult) -> Result<(), Abort> {
         let mut order: Vec<usize> = (0..self.plan.variants.len()).collect();
+        let adopted = self.done.len();
         for _ in 0..self.plan.warmups {
             self.launch_each(&order, Phase::Warmup, result)?;
         }
-        for _ in 0..self.plan.launches {
+        for _ in adopted..self.count {
             self.launch_each(&order, Phase::Original, result)?;
             // A B B A, so that a drift favours neither side.
             if self.plan.measures_overhead {
                 order.reverse();
             }
         }
-        Ok(self.groups(&[Phase::Original]))
+        Ok(())
     }
 
     /// Runs the noisy variants again, and says what it did.
     pub fn repeat_noisy(&mut self, originals: &mut [Group], result: &mut CaseResult) -> Result<String, Abort> {
-        let Some(stability) = self.plan.stability else { return Ok(String::new()) };
+        let Some(stability) = self.plan.stability.filter(|_| !originals.is_empty()) else { return Ok(String::new()) };
         if originals.iter().all(|group| group.samples < 2) {
             return Ok("no group has the two samples that it takes to see noise; raise `launches`".to_owned());
         }
         let variants = &self.plan.variants;
-        let is_noisy = |group: &&Group| group.cv_percent > stability.cv.0 && group.size_bytes <= stability.max_size.0;
+        let (cv, max_size) = (stability.cv.0, stability.max_size.0);
+        let (small, large): (Vec<&Group>, Vec<&Group>) =
+            originals.iter().filter(|group| group.cv_percent > cv).partition(|group| group.size_bytes <= max_size);
         let mut noisy: Vec<usize> = (0..variants.len()).collect();
-        noisy.retain(|&at| originals.iter().filter(is_noisy).any(|group| is_of(group, &variants[at].values)));
-        if noisy.is_empty() {
-            return Ok(format!("no group is noisy (CV over {}%), so nothing was repeated", stability.cv.0));
+        noisy.retain(|&position| small.iter().any(|group| is_of(group, &variants[position].values)));
+        if noisy.is_empty() && large.is_empty() {
+            return Ok(format!("no group is noisy (CV over {cv}%), so nothing was repeated"));
+        } else if noisy.is_empty() {
+            return Ok(format!(
+                "only groups over {} are noisy (CV over {cv}%), so nothing was repeated",
+                show_size(max_size, false)
+            ));
         }
         for replicate in Phase::REPEATS {
-            for _ in 0..self.plan.launches {
+            for _ in 0..self.count {
                 self.launch_each(&noisy, replicate, result)?;
             }
             noisy.reverse();
@@ -66,7 +85,7 @@ impl<'a> Launches<'a> {
         Ok(format!("repeated {} of {} variants as noisy", noisy.len(), variants.len()))
     }
 
-    fn launch_each(&mut self, variants: &[usize], phase: Phase, result: &mut CaseResult) -> Result<(), Abort> {
+    pub fn launch_each(&mut self, variants: &[usize], phase: Phase, result: &mut CaseResult) -> Result<(), Abort> {
         for &position in variants {
             if self.skips[position].is_none() {
                 self.launch(position, phase, result)?;
@@ -75,16 +94,16 @@ impl<'a> Launches<'a> {
         Ok(())
     }
 
-    /// A launch that fails ends the benchmark.
+    /// A launch that fails ends the study.
     fn launch(&mut self, position: usize, phase: Phase, result: &mut CaseResult) -> Result<(), Abort> {
-        let variant = &self.plan.variants[position];
-        let values: String = variant.values.values().map(|value| format!(" {value}")).collect();
+        let variant = &self.plan.variants[position].values;
+        let values: String = variant.values().map(|value| format!(" {value}")).collect();
         let name = format!("{:03} {}{values}", self.done.len() + 1, phase.name());
         let started = chrono::Utc::now();
-        let launch = self.attempt.launch(&name, self.attempt.assignment.hosts.clone());
-        let mut measured = variant.meter.measure(&self.plan.workloads[position], &launch)?;
-        match (measured.verdict.outcome, self.earlier_samples(&variant.values)) {
-            (Outcome::Passed, Some(earlier)) if sizes(earlier) != sizes(measured.leading_samples()) => {
+        let mut measured =
+            (self.launcher)(position, &self.attempt.launch(&name, self.attempt.assignment.hosts.clone()))?;
+        match (measured.verdict.outcome, self.earlier_samples(variant)) {
+            (Outcome::Passed, Some(earlier)) if sizes(earlier) != sizes(&measured.samples) => {
                 measured.verdict = Flaw::CutShort("two launches have different sizes".to_owned()).verdict();
             }
             (Outcome::Skipped, Some(_)) => {
@@ -95,28 +114,20 @@ impl<'a> Launches<'a> {
             _ => {}
         }
         measured.report_to(result);
-        let processes = measured.details.processes;
-        self.done.push(Launched {
-            phase,
-            started,
-            variant: variant.values.clone(),
-            samples: measured.samples,
-            processes,
-        });
-
-        let mut verdict = measured.verdict;
+        let Measured { mut verdict, samples, details } = measured;
+        self.done.push(Launched { phase, started, variant: variant.clone(), samples, processes: details.processes });
         if !verdict.outcome.is_bad() {
             return Ok(());
         }
-        if !variant.values.is_empty() {
-            verdict.reason = format!("{}: {}", variant_label(&variant.values), verdict.reason);
+        if !variant.is_empty() {
+            verdict.reason = format!("{}: {}", variant_label(variant), verdict.reason);
         }
         Err(Abort::Verdict(verdict))
     }
 
     fn earlier_samples(&self, variant: &Variant) -> Option<&[Sample]> {
-        let mut own = self.done.iter().filter(|launch| launch.variant == *variant);
-        own.find_map(|launch| launch.samples.first()).map(Vec::as_slice)
+        let earlier = self.done.iter().find(|launch| launch.variant == *variant && !launch.samples.is_empty())?;
+        Some(&earlier.samples)
     }
 
     /// The first skip, if no variant has given any samples.
@@ -146,22 +157,34 @@ impl<'a> Launches<'a> {
         self.distributions(phases).into_iter().map(|distribution| distribution.figures).collect()
     }
 
-    /// Of every process, over the launches that are judged: the originals, or without any the repeats.
+    /// Of every process, over all launches but the warm-ups.
     pub fn metrics(&self) -> Vec<MetricSummary> {
-        let has_originals = self.done.iter().any(|launch| launch.phase == Phase::Original);
-        let is_judged = |phase| if has_originals { phase == Phase::Original } else { phase != Phase::Warmup };
         let mut all = Vec::new();
         for variant in &self.plan.variants {
-            let own = self.done.iter().filter(|it| it.variant == variant.values && is_judged(it.phase));
-            for mut summary in metrics::summarize(own.flat_map(|launch| launch.samples.iter().flatten())) {
+            let own = self.done.iter().filter(|it| it.variant == variant.values && it.phase != Phase::Warmup);
+            for mut summary in metrics::summarize(own.map(|launch| launch.samples.as_slice())) {
                 summary.labels.add_variant(&variant.values);
                 all.push(summary);
             }
         }
         all
     }
+
+    /// The positions of the variants that have any of these metrics.
+    pub fn variants_of(&self, metrics: &[&MetricSummary]) -> Vec<usize> {
+        let has_any =
+            |position: &usize| metrics.iter().any(|it| it.labels.is_of(&self.plan.variants[*position].values));
+        (0..self.plan.variants.len()).filter(has_any).collect()
+    }
+
+    /// How many launches of a variant count.
+    pub fn count_of(&self, position: usize) -> usize {
+        let values = &self.plan.variants[position].values;
+        self.done.iter().filter(|launch| launch.variant == *values && launch.phase != Phase::Warmup).count()
+    }
 }
 
+/// A server may be stopped before its last row.
 fn sizes(samples: &[Sample]) -> BTreeSet<Option<u64>> {
-    samples.iter().map(|sample| sample.labels.size_bytes).collect()
+    samples.iter().filter(|sample| !sample.source.server).map(|sample| sample.labels.size_bytes).collect()
 }

@@ -1,0 +1,42 @@
+//! What metrics are held to. Each gate judges medians, never the best of several tries, and marks the
+//! metrics that it objects to.
+
+pub mod baseline;
+pub mod levels;
+pub mod limits;
+pub mod peers;
+#[cfg(test)]
+mod tests;
+
+use crate::model::metric::MetricSummary;
+use crate::model::verdict::{Cause, Outcome, Verdict};
+
+/// A median that is so many times worse than it may be fails, whatever the noise.
+const GROSS_FACTOR: f64 = 3.0;
+
+pub fn beyond_noise(is_beyond: bool, cause: Cause, finding: String) -> Verdict {
+    if is_beyond {
+        Verdict::fail(cause, finding)
+    } else {
+        Verdict::inconclusive(Cause::Noise, format!("{finding}, but within the noise"))
+    }
+}
+
+fn mark(metric: &mut MetricSummary, objection: &Verdict) {
+    if metric.outcome != Some(Outcome::Failed) {
+        metric.outcome = Some(objection.outcome);
+    }
+}
+
+/// The first few of the gravest objections, if there are any.
+pub fn gravest(verdicts: &[Verdict]) -> Option<Verdict> {
+    const SHOWN: usize = 3;
+    let gravest = verdicts.iter().find(|verdict| verdict.outcome == Outcome::Failed).or(verdicts.first())?;
+    let reasons: Vec<&str> =
+        verdicts.iter().filter(|it| it.outcome == gravest.outcome).map(|it| it.reason.as_str()).collect();
+    let mut reason = reasons[..reasons.len().min(SHOWN)].join("; ");
+    if reasons.len() > SHOWN {
+        reason += &format!("; and {} more", reasons.len() - SHOWN);
+    }
+    Some(Verdict { reason, ..*gravest })
+}

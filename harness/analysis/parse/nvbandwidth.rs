@@ -1,0 +1,130 @@
+//! nvbandwidth, as text or from `--json`. Each cell is a row of its own, since the sum hides a bad one.
+
+use std::sync::LazyLock;
+
+use super::json::{self, items};
+use super::rows::{Flaw, Rows, is_cell, number, quoted};
+use super::tool::Tool;
+use crate::model::metric::{Labels, Metric};
+use crate::model::regexes::fixed;
+use crate::model::unit::Unit;
+
+pub static TOOL: Tool = Tool {
+    names: &["nvbandwidth"],
+    sign: LazyLock::new(|| {
+        fixed(r#"(?<start>nvbandwidth Version:|"nvbandwidth" ?:)|[CG]PU\(row\) <?->? [CG]PU\(column\)"#)
+    }),
+    parse,
+};
+
+const LATENCY: Metric = Metric::time(Unit::NANOSECONDS);
+
+/// One matrix, whose description names its unit and what its rows and columns are.
+struct Matrix<'a> {
+    test: &'a str,
+    description: &'a str,
+}
+
+impl Matrix<'_> {
+    fn add_cell(&self, row: &str, column: &str, cell: &str, rows: &mut Rows) -> Result<(), Flaw> {
+        let is_diagonal = row == column && self.description.contains("GPU(row)");
+        if cell == "N/A" || (is_diagonal && number(cell) == 0.0) {
+            return Ok(());
+        }
+        let mut labels = Labels::default();
+        for (name, value) in [("test", self.test), ("row", row), ("column", column)] {
+            labels.insert(name, value);
+        }
+        let metric = if self.description.contains("(ns)") { &LATENCY } else { &Metric::BANDWIDTH };
+        rows.push(labels, &[(metric, number(cell))])
+    }
+}
+
+fn parse(text: &str, rows: &mut Rows) -> Result<(), Flaw> {
+    if text.contains("\"nvbandwidth\"") {
+        parse_json(text, rows)?;
+    } else {
+        parse_text(text, rows)?;
+    }
+    if rows.samples.is_empty() && text.contains("Waived") {
+        return Err(Flaw::Waived);
+    }
+    Ok(())
+}
+
+fn parse_text(text: &str, rows: &mut Rows) -> Result<(), Flaw> {
+    let mut test = "";
+    let mut awaits_sum = false;
+    let mut description = None;
+    let mut columns = Vec::new();
+    // A two-way test prints each direction, and then their total.
+    let mut name = String::new();
+    for line in text.lines().map(str::trim) {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        match (&words[..], description) {
+            (["Running", next], _) if next.ends_with('.') => {
+                if awaits_sum {
+                    return Err(Flaw::Unfinished(test.to_owned()));
+                }
+                test = next.trim_end_matches('.');
+                awaits_sum = true;
+            }
+            (["SUM", ..], None) if awaits_sum => {
+                rows.warn(format!("{test} prints no matrix in GB/s or ns, and was left out"));
+                awaits_sum = false;
+            }
+            (["SUM" | "Waived:" | "Waived", ..], _) => {
+                awaits_sum = false;
+                description = None;
+            }
+            (["ERROR:", ..], _) => return Err(Flaw::Reported(quoted(line))),
+            _ if line.ends_with("(GB/s)") || line.ends_with("(ns)") => {
+                let part = words.iter().find(|word| word.starts_with("Read") || word.starts_with("Write"));
+                name = part.map_or(test.to_owned(), |part| format!("{test} {part}"));
+                description = Some(line);
+                columns.clear();
+                awaits_sum = true;
+            }
+            ([first, cells @ ..], Some(description)) if words.iter().all(|word| is_cell(word)) => {
+                if columns.is_empty() {
+                    columns.clone_from(&words);
+                } else if cells.len() != columns.len() {
+                    return Err(Flaw::CutShort(quoted(line)));
+                } else {
+                    for (column, cell) in columns.iter().zip(cells) {
+                        Matrix { test: &name, description }.add_cell(first, column, cell, rows)?;
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    if awaits_sum { Err(Flaw::Unfinished(test.to_owned())) } else { Ok(()) }
+}
+
+fn parse_json(text: &str, rows: &mut Rows) -> Result<(), Flaw> {
+    let documents = json::documents(text)?;
+    let mut runs = documents.iter().filter_map(|document| document.get("nvbandwidth")).peekable();
+    if runs.peek().is_none() {
+        return Err(Flaw::CutShort("its JSON breaks off".to_owned()));
+    }
+    for run in runs {
+        if let Some(error) = run.get("error") {
+            return Err(Flaw::Reported(quoted(&error.to_string())));
+        }
+        for case in items(&run["testcases"]) {
+            let text = |key: &str| case[key].as_str().unwrap_or_default();
+            if !["Passed", "Waived"].contains(&text("status")) {
+                return Err(Flaw::Reported(format!("{} has the status {}", text("name"), quoted(text("status")))));
+            }
+            let matrix = Matrix { test: text("name"), description: text("bandwidth_description") };
+            for (row, cells) in items(&case["bandwidth_matrix"]).iter().enumerate() {
+                for (column, cell) in items(cells).iter().enumerate() {
+                    let cell = cell.as_str().map_or_else(|| cell.to_string(), str::to_owned);
+                    matrix.add_cell(&row.to_string(), &column.to_string(), &cell, rows)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Reads the outputs of one launch's processes together.
+
+use indexmap::IndexMap;
+
+use super::Parser;
+use super::declared::{self, Declared, Expected};
+use super::rows::{Flaw, Rows};
+use crate::model::metric::{Labels, Sample, Source};
+use crate::model::unit::Dimension;
+
+/// What one process printed.
+pub struct Output {
+    pub text: String,
+    pub source: Source,
+    pub is_server: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Reader {
+    pub parser: Option<Parser>,
+    pub declared: Vec<Declared>,
+    pub expected: Vec<Expected>,
+}
+
+#[derive(Debug, Default)]
+pub struct Reading {
+    /// With a flaw, those that came before it.
+    pub samples: Vec<Sample>,
+    pub warnings: Vec<String>,
+    pub flaw: Option<Flaw>,
+}
+
+impl Reader {
+    /// `ranks` is the number of processes where they must have worked together.
+    pub fn read(&self, mut outputs: Vec<Output>, ranks: usize) -> Reading {
+        outputs.sort_by_key(|output| output.is_server);
+        let mut reading = Reading::default();
+        reading.flaw = self.read_into(&mut reading, outputs, ranks).err();
+        reading
+    }
+
+    fn read_into(&self, reading: &mut Reading, outputs: Vec<Output>, ranks: usize) -> Result<(), Flaw> {
+        let mut is_recognised = false;
+        let mut has_collective = false;
+        for Output { text, source, is_server } in outputs {
+            let earlier = if is_server { &reading.samples[..] } else { &[] };
+            let mut rows = Rows::new(Source { server: !earlier.is_empty(), ..source.clone() }, ranks);
+            let mut own = Rows::new(source, ranks);
+            let text = console::strip_ansi_codes(&text);
+            let parsed = self.parser.as_ref().map_or(Ok(false), |parser| parser.parse(&text, &mut rows));
+            let declared = self.read_declared(&text, earlier, &mut own);
+
+            let printed_collective = rows.samples.iter().any(|it| it.labels.named.contains_key(Labels::PLACEMENT));
+            let is_second_table = has_collective && printed_collective && ranks > 1;
+            has_collective |= printed_collective;
+            rows.samples.retain(|sample| self.declared.iter().all(|it| it.metric.name != sample.metric.name));
+            let has_figures = check_not_all_zero(&rows.samples);
+            append(&mut reading.samples, rows.samples);
+            append(&mut reading.samples, own.samples);
+            reading.warnings.append(&mut rows.warnings);
+            is_recognised |= parsed?;
+            declared?;
+            has_figures?;
+            if is_second_table {
+                return Err(Flaw::RanAlone("several printed a table".to_owned()));
+            }
+        }
+        self.check_all_are_there(&reading.samples)?;
+        match &self.parser {
+            Some(_) if reading.samples.is_empty() && is_recognised => Err(Flaw::NoRows),
+            Some(_) if reading.samples.is_empty() => Err(Flaw::NotRecognised),
+            _ => Ok(()),
+        }
+    }
+
+    /// A server is asked only for what no client has, since it may print 0 for the side that it cannot see.
+    fn read_declared(&self, text: &str, of_clients: &[Sample], rows: &mut Rows) -> Result<(), Flaw> {
+        for declared in &self.declared {
+            if !of_clients.iter().any(|sample| sample.is_of(&declared.metric)) {
+                declared.read(text, rows)?;
+            }
+        }
+        declared::read_lines(text, &self.expected, rows)
+    }
+
+    fn check_all_are_there(&self, samples: &[Sample]) -> Result<(), Flaw> {
+        let find = |name: &str| {
+            let found = samples.iter().find(|sample| sample.metric.name == name);
+            found.ok_or_else(|| Flaw::NoMetric(name.to_owned()))
+        };
+        for declared in &self.declared {
+            find(&declared.metric.name)?;
+        }
+        for Expected { name, unit, .. } in &self.expected {
+            let printed = &find(name)?.metric.unit;
+            if let Some(unit) = unit.as_ref().filter(|unit| unit.base() != printed.base()) {
+                return Err(Flaw::BadFigure(format!("`{name}` is in `{}`, not `{}`", printed.name, unit.name)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One log can hold millions of samples, which are not to be copied.
+fn append(all: &mut Vec<Sample>, mut more: Vec<Sample>) {
+    if all.is_empty() {
+        *all = more;
+    } else {
+        all.append(&mut more);
+    }
+}
+
+/// A program that did no work, or whose timer does not run, prints zeros.
+fn check_not_all_zero(samples: &[Sample]) -> Result<(), Flaw> {
+    let mut has_value = IndexMap::<&str, bool>::new();
+    for Sample { metric, value, .. } in samples {
+        if !metric.is_derived && metric.unit.dimension != Dimension::Other {
+            *has_value.entry(&metric.name).or_default() |= *value != 0.0;
+        }
+    }
+    match has_value.iter().find(|(_, has_value)| !**has_value) {
+        Some((name, _)) => Err(Flaw::BadFigure(format!("every `{name}` is 0"))),
+        None => Ok(()),
+    }
+}

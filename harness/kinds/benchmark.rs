@@ -1,0 +1,214 @@
+//! The kind `benchmark`: launches of each variant, the repeat of what is noisy, and the gates.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::body::{Body, Definition};
+use super::pair::keys::{MultinodeKeys, ServerKeys};
+use super::ranks::keys::RankKeys;
+use super::study::gates;
+use super::study::keys::{BenchmarkKeys, LaunchKeys, MetricKeys, OutputFileKeys, Stability};
+use super::study::launches::Launches;
+use super::study::plan::Plan;
+use super::workload::Workload;
+use crate::analysis::gates::gravest;
+use crate::analysis::groups::{Distribution, is_of};
+use crate::analysis::overhead;
+use crate::execute::abort::Abort;
+use crate::execute::attempt::Attempt;
+use crate::execute::requirements::Step;
+use crate::execute::reservation::hold_hosts;
+use crate::format::case::CaseResult;
+use crate::format::measurements::{BenchmarkReport, Group};
+use crate::input::InputError;
+use crate::model::metric::variant_label;
+use crate::model::verdict::{Cause, Verdict};
+use crate::plan::demand::{Demand, HostsWanted};
+use crate::plan::resolved::Resolved;
+use crate::stored::Earlier;
+use crate::stored::artefacts::{self, Phase};
+use crate::suite::keys::{KeyGroup, Syntax};
+
+pub static DEFINITION: Definition = Definition {
+    syntax: Syntax {
+        shape: None,
+        convention: "probe",
+        has_variants: true,
+        keys: &[
+            KeyGroup::of::<ServerKeys>(),
+            KeyGroup::of::<MultinodeKeys>(),
+            KeyGroup::of::<RankKeys>(),
+            KeyGroup::of::<MetricKeys>(),
+            KeyGroup::of::<OutputFileKeys>(),
+            KeyGroup::of::<LaunchKeys>(),
+            KeyGroup::of::<BenchmarkKeys>(),
+        ],
+    },
+    resolve,
+};
+
+struct Benchmark {
+    case: Arc<Resolved>,
+    plan: Plan,
+    /// One for each variant.
+    workloads: Vec<Workload>,
+}
+
+fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
+    let plan = Plan::of_benchmark(case)?;
+    let workloads = case.variants.iter().map(|(_, own)| Workload::new(Arc::new(Resolved::new(own.clone()))));
+    Ok(Box::new(Benchmark { case: case.clone(), plan, workloads: workloads.collect::<Result<_, _>>()? }))
+}
+
+impl Body for Benchmark {
+    fn workloads(&self) -> &[Workload] {
+        &self.workloads
+    }
+
+    fn demand(&self) -> Demand {
+        let all = self.workloads.iter().map(Workload::hosts_wanted);
+        let mut hosts = all.max_by_key(HostsWanted::client_hosts).unwrap_or_default();
+        // Figures from fewer hosts could be held to no limit or baseline.
+        if let HostsWanted::All { is_whole, .. } = &mut hosts {
+            *is_whole = true;
+        }
+        // Every run must measure the same hosts, or a baseline would compare one host with another.
+        hosts.keep_to_servers();
+        Demand { is_exclusive: true, keeps_its_hosts: true, ..Demand::new(&self.case, hosts) }
+    }
+
+    fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort> {
+        self.check_any_variant_can_run(attempt)?;
+        let _held = hold_hosts(attempt, &self.case, self.demand().is_exclusive)?;
+        let settings = &attempt.context().settings;
+        let started = chrono::Utc::now();
+        let began = Instant::now();
+        result.benchmark = Some(Box::new(BenchmarkReport {
+            artefacts: attempt.logs.clone(),
+            commands: Workload::commands_of_all(&self.workloads)?,
+            overhead: Vec::new(),
+            repeated_from: settings.repeat_from.as_ref().map(|earlier| earlier.path.clone()),
+        }));
+        let launcher = |variant: usize, launch: &Attempt| {
+            self.plan.variants[variant].meter.measure(&self.workloads[variant], launch)
+        };
+        let mut launches = Launches::new(&self.plan, attempt, &launcher);
+        let verdict = self.study(&mut launches, result);
+        result.add_time(began.elapsed());
+
+        // What was measured before a failure or an interrupt is kept.
+        if result.metrics.is_empty() {
+            result.metrics = launches.metrics();
+        }
+        let groups = result.groups.get_or_insert_with(|| launches.groups(&[Phase::Original]));
+        if let Err(error) =
+            artefacts::write(&attempt.logs, attempt.id, started, describe(&launches), &launches.done, groups)
+        {
+            let reason = format!("cannot write the artefacts in {}: {error}", attempt.logs.display());
+            return Err(Abort::error(Cause::Io, reason));
+        }
+        verdict
+    }
+}
+
+impl Benchmark {
+    /// A benchmark that would only be skipped does not wait for its hosts.
+    fn check_any_variant_can_run(&self, attempt: &Attempt) -> Result<(), Abort> {
+        let mut first_objection = None;
+        for workload in &self.workloads {
+            match workload.check(attempt.context(), &attempt.assignment.hosts, Step::ALL) {
+                Ok(()) => return Ok(()),
+                Err(objection) => first_objection.get_or_insert(objection),
+            };
+        }
+        first_objection.map_or(Ok(()), Err)
+    }
+
+    fn study(&self, launches: &mut Launches, result: &mut CaseResult) -> Result<Verdict, Abort> {
+        let settings = &launches.attempt.context().settings;
+        let mut originals = match &settings.repeat_from {
+            Some(earlier) => self.earlier_groups(earlier, result)?,
+            None => launches.run_originals(result).map(|()| launches.groups(&[Phase::Original]))?,
+        };
+        let repeated = launches.repeat_noisy(&mut originals, result);
+        result.groups = Some(originals);
+        let note = repeated?;
+        if let Some(skip) = launches.skip_of_all() {
+            return Ok(skip);
+        }
+        result.warnings.extend(launches.skip_warnings());
+        if launches.done.is_empty() {
+            let has_limits = self.plan.variants.iter().any(|variant| !variant.meter.declarations.limits.is_empty());
+            if has_limits || self.plan.measures_overhead || settings.baseline.is_some() {
+                return Ok(Verdict::inconclusive(Cause::NotComparable, format!("{note}, and no gate was judged")));
+            }
+            return Ok(Verdict::pass_because(note));
+        }
+
+        let (metrics, mut objections) = gates::judge(launches, &self.workloads, result)?;
+        result.metrics = metrics;
+        if self.plan.measures_overhead {
+            let phases: &[Phase] = if settings.repeat_from.is_some() { &Phase::REPEATS } else { &[Phase::Original] };
+            objections.extend(self.judge_overhead(&launches.distributions(phases), result));
+        }
+        Ok(gravest(&objections).unwrap_or_else(|| Verdict::pass_because(note)))
+    }
+
+    /// The groups of this case in the results of `--repeat-from`.
+    fn earlier_groups(&self, earlier: &Earlier, result: &mut CaseResult) -> Result<Vec<Group>, Abort> {
+        let is_own = |group: &Group| self.plan.variants.iter().any(|variant| is_of(group, &variant.values));
+        let (groups, others): (Vec<Group>, Vec<Group>) = earlier.groups_of(&self.case.id).into_iter().partition(is_own);
+        let path = earlier.path.display();
+        if groups.is_empty() {
+            return Err(Abort::error(Cause::Input, format!("{path} has none of this case's variants")));
+        }
+        if let Some(other) = others.first() {
+            let count = others.len();
+            let example = variant_label(&other.variant);
+            result.warnings.push(format!(
+                "left out {count} of the groups in {path} that this case has no variant for, such as {example}"
+            ));
+        }
+        Ok(groups)
+    }
+
+    fn judge_overhead(&self, measured: &[Distribution], result: &mut CaseResult) -> Vec<Verdict> {
+        let [without, with] = &self.plan.variants[..] else { return Vec::new() };
+        let mut overheads = Vec::new();
+        for after in measured.iter().filter(|it| is_of(&it.figures, &with.values)) {
+            let mut counterpart = after.figures.clone();
+            counterpart.variant.extend(without.values.clone());
+            if let Some(before) = measured.iter().find(|it| it.figures.is_like(&counterpart)) {
+                overheads.push(overhead::compare(before, after));
+            }
+        }
+        let mut objections = Vec::new();
+        if overheads.is_empty() {
+            objections
+                .push(Verdict::inconclusive(Cause::NotComparable, "the two variants have no timed size in common"));
+        }
+        if let Some(most) = self.plan.max_overhead_percent {
+            objections.extend(overheads.iter().filter_map(|overhead| overhead::judge(overhead, most)));
+        }
+        result.warnings.extend(measured.iter().filter_map(overhead::noise_warning));
+        result.benchmark.get_or_insert_default().overhead = overheads;
+        objections
+    }
+}
+
+/// For `manifest.json`.
+fn describe(launches: &Launches) -> serde_json::Value {
+    let (plan, settings) = (launches.plan, &launches.attempt.context().settings);
+    let stability = |it: Stability| serde_json::json!({"cv_percent": it.cv.0, "max_size_bytes": it.max_size.0});
+    serde_json::json!({
+        "variants": plan.variants.iter().map(|variant| &variant.values).collect::<Vec<_>>(),
+        "launches": launches.count,
+        "confirm_launches": plan.confirm_launches,
+        "warmup_launches": plan.warmups,
+        "stability": plan.stability.map(stability),
+        "overhead": plan.measures_overhead,
+        "tolerance_percent": plan.tolerance_percent(settings),
+        "baseline": settings.baseline.as_ref().map(|it| it.path.display().to_string()),
+        "repeat_from": settings.repeat_from.as_ref().map(|it| it.path.display().to_string()),
+    })
+}
