@@ -30,10 +30,15 @@ impl Captions {
 
     /// "algorithm=Ring in_place, 64 KiB".
     pub fn caption(&self, metric: &MetricSummary) -> String {
+        let own = self.without_source(metric);
+        self.source(&metric.source).map_or(own.clone(), |source| format!("{own}, {source}"))
+    }
+
+    pub fn without_source(&self, metric: &MetricSummary) -> String {
         let size = metric.labels.size_in_words();
         let labels = self.telling_labels(&metric.labels);
         let needs_name = self.has_several_names || metric.derived || (labels.is_none() && size.is_none());
-        let parts = [needs_name.then(|| metric.name.clone()), labels, size, self.source(&metric.source)];
+        let parts = [needs_name.then(|| metric.name.clone()), labels, size];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 

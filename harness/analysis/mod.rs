@@ -10,4 +10,5 @@ mod stats;
 mod steps;
 pub mod straggler;
 pub mod sweep;
+pub mod targets;
 pub mod views;

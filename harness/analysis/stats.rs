@@ -1,6 +1,6 @@
 //! Plain statistics. Every function needs at least one value, and those of order need them sorted.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
 
 pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
@@ -50,6 +50,24 @@ pub fn cv_percent(values: &[f64]) -> f64 {
 
 pub fn sample_deviation(values: &[f64]) -> f64 {
     (squares(values) / (values.len() - 1).max(1) as f64).sqrt()
+}
+
+/// The deviation of normal noise, from the median distance to the median. A minority of outliers does not move it.
+pub fn robust_deviation(values: &[f64]) -> f64 {
+    let middle = median(&sorted(values.iter().copied()));
+    1.4826 * median(&sorted(values.iter().map(|value| (value - middle).abs())))
+}
+
+pub fn normal_quantile(share: f64) -> f64 {
+    Normal::standard().inverse_cdf(share)
+}
+
+/// That so many of all events, or more, fall to one that has this share of the chances.
+pub fn chance_of_at_least(count: usize, all: usize, share: f64) -> f64 {
+    match (Binomial::new(share, all as u64), count.checked_sub(1)) {
+        (Ok(binomial), Some(fewer)) => binomial.sf(fewer as u64),
+        _ => 1.0,
+    }
 }
 
 /// The uncertainty of an estimate.

@@ -98,6 +98,7 @@ impl Session {
             hosts: self.run.context.site.choices.hosts_around(&job.body.demand().hosts, self.pair),
             device: self.device,
             patience: Patience::waiting_from(Instant::now()),
+            is_device_fixed: false,
             is_nested: self.worker.is_none(),
         }
     }

@@ -10,6 +10,7 @@ mod worker;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::net::IpAddr;
 
 use clap::{Parser, Subcommand};
 
@@ -55,6 +56,10 @@ enum Builtin {
     Resolve {
         names: Vec<String>,
     },
+    /// Print the address of a network interface, if it has one
+    Address {
+        interface: String,
+    },
     /// Print the environment, after a marker that sets it apart from what a profile prints
     Environment,
 }
@@ -70,6 +75,7 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::GpuHealth { uuid } => gpu_health::run(&uuid),
         Builtin::Environment => print_environment(),
         Builtin::Resolve { names } => print_addresses(&names),
+        Builtin::Address { interface } => print_address_on(&interface),
         Builtin::Devices { kind } => devices::run(kind),
         Builtin::Probe(probe) => probe.run(),
         Builtin::Worker(worker) => worker.run(),
@@ -106,6 +112,16 @@ fn print_addresses(names: &[String]) -> io::Result<()> {
         }
         Ok(())
     })
+}
+
+/// IPv4 comes first. A link-local address means nothing without its interface.
+fn print_address_on(interface: &str) -> io::Result<()> {
+    let own = nix::ifaddrs::getifaddrs()?.filter(|it| it.interface_name == interface).filter_map(|it| it.address);
+    let usable = own.filter_map(|address| match (address.as_sockaddr_in(), address.as_sockaddr_in6()) {
+        (Some(v4), _) => Some(IpAddr::from(v4.ip())),
+        (_, v6) => v6.map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local()).map(IpAddr::from),
+    });
+    usable.min_by_key(IpAddr::is_ipv6).map_or(Ok(()), |address| say(address.to_string()))
 }
 
 fn print_environment() -> io::Result<()> {

@@ -6,7 +6,9 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::options::{BaselineOptions, assignment};
+use super::pair_logs::{MAX_LOG_BYTES, PairLogs};
 use super::preview::print_lines;
+use super::samples::{COLUMNS, MAX_RANKS, Scoring};
 use super::status;
 use crate::analysis::gates::baseline::DEFAULT_TOLERANCE_PERCENT;
 use crate::analysis::gates::{self, levels};
@@ -14,7 +16,8 @@ use crate::analysis::groups::{self, Table};
 use crate::analysis::metrics;
 use crate::analysis::parse::Parser;
 use crate::analysis::parse::reader::{Output, Reader};
-use crate::analysis::straggler::{self, Detector, Settings};
+use crate::analysis::straggler::Settings;
+use crate::analysis::sweep::DEFAULT_THRESHOLD;
 use crate::analysis::views::text;
 use crate::format::case::CaseResult;
 use crate::format::run::FORMAT_VERSION;
@@ -27,15 +30,12 @@ use crate::stored::sheet::Sheet;
 use crate::stored::{self, Earlier};
 use crate::yaml::Threshold;
 
-const COLUMNS: [&str; 3] = ["rank", "section", "seconds"];
-const MAX_RANKS: u64 = 1 << 17;
-const MAX_LOG_BYTES: u64 = 256 << 20;
 /// Its case's id in a baseline.
 const ID: &str = "analyze";
 
 #[derive(Debug, clap::Args)]
 pub struct Analyze {
-    /// CSV files of rank,section,seconds, or benchmark logs of one launch each
+    /// CSV files of rank,section,seconds and perhaps launch and group, or benchmark logs of one launch each
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Write the figures as JSON
@@ -50,15 +50,24 @@ pub struct Analyze {
     /// What a section measures: cpu (the default), gpu, wait or ignore
     #[arg(long, value_name = "NAME=KIND", value_parser = section, help_heading = "Samples")]
     section: Vec<(String, SectionKind)>,
-    /// A rank is slow under this ratio to the typical rank [default: 0.92]
+    /// A rank is slow under this ratio to the typical rank [default: 0.92], or under --sweep a pair [default: 0.7]
     #[arg(long, value_name = "RATIO", value_parser = |text: &str| Threshold::try_from(text.to_owned()), help_heading = "Samples")]
     threshold: Option<Threshold>,
     /// How many of each rank's first samples of a section are left out
     #[arg(long, value_name = "N", default_value = "0", help_heading = "Samples")]
     warmup_samples: usize,
+    /// In how many launches a rank must be slow to be named [default: 3, or as many as there are]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Samples")]
+    confirm: Option<u16>,
     /// auto, nccl, fabtests, probe, osu, imb, perftest, iperf3, nvbandwidth, or a regex with named groups
     #[arg(long, default_value = "auto", help_heading = "Benchmarks")]
     parser: Parser,
+    /// The logs are of pairs of hosts: find the slow host, link or group
+    #[arg(long, conflicts_with_all = ["baseline", "save_baseline"], help_heading = "Sweeps")]
+    sweep: bool,
+    /// The metric that is compared, where there are several
+    #[arg(long, value_name = "NAME", requires = "sweep", help_heading = "Sweeps")]
+    metric: Option<String>,
     #[command(flatten)]
     baselines: BaselineOptions,
 }
@@ -82,9 +91,18 @@ impl Analyze {
             .zip(&copies)
             .map(|(path, copy)| copy.as_ref().map_or(path.clone(), |it| it.path().to_owned()))
             .collect();
-        let has_samples =
-            matches!(self.parser, Parser::Auto) && (is_sheet(&paths[0]) || Sheet::open(&paths[0], &COLUMNS)?.is_some());
-        let verdict = if has_samples { self.samples(&paths, &mut case) } else { self.logs(&paths, &mut case) }?;
+        let has_samples = !self.sweep
+            && matches!(self.parser, Parser::Auto)
+            && (is_sheet(&paths[0]) || Sheet::open(&paths[0], &COLUMNS)?.is_some());
+        let verdict = if self.sweep {
+            let threshold = self.threshold.map_or(DEFAULT_THRESHOLD, |it| it.0);
+            let logs = PairLogs { parser: &self.parser, metric: self.metric.as_deref(), threshold };
+            logs.judge(paths.iter().zip(&self.files), &mut case)?
+        } else if has_samples {
+            self.samples(&paths, &mut case)?
+        } else {
+            self.logs(&paths, &mut case)?
+        };
         case.set_verdict(verdict);
         let outcome = case.outcome();
 
@@ -99,7 +117,10 @@ impl Analyze {
             json["metrics"] = json!(case.metrics);
             json["findings"] = json!(case.findings);
             json["warnings"] = json!(case.warnings);
-            if has_samples {
+            if self.sweep {
+                json["suspects"] = json!(case.suspects);
+                json["sweep"] = json!(case.sweep);
+            } else if has_samples {
                 json["straggler"] = json!(case.straggler);
             } else {
                 json["groups"] = json!(case.groups);
@@ -123,28 +144,7 @@ impl Analyze {
             ..Settings::default()
         };
         settings.relative_threshold = self.threshold.map_or(settings.relative_threshold, |it| it.0);
-        let mut detector = Detector::new(settings, self.ranks as usize);
-        for path in paths {
-            let lacking =
-                || InputError::at(path.display(), format!("it has no header with the columns {}", COLUMNS.join(", ")));
-            let mut sheet = Sheet::open(path, &COLUMNS)?.ok_or_else(lacking)?;
-            let [rank, section, seconds] = COLUMNS.map(|name| sheet.column(name).unwrap_or_default());
-            while sheet.next_row()? {
-                let (rank, section) = (sheet.whole_number(rank)?, sheet.text(section));
-                if rank >= MAX_RANKS {
-                    return Err(sheet.error(format!("the ranks are over the limit of {MAX_RANKS}")));
-                } else if section.is_empty() {
-                    return Err(sheet.error("the row has no section"));
-                }
-                detector.add(rank as usize, &section, sheet.number(seconds)?, None);
-            }
-        }
-        let (report, otherwise) = detector.finish();
-        if !otherwise.outcome.is_bad() {
-            case.findings = straggler::findings(&report, &[]);
-        }
-        case.metrics = straggler::metrics(&report);
-        Ok(straggler::judge(case.straggler.insert(report), otherwise, &[]))
+        Scoring { settings, ranks: self.ranks as usize, confirm: self.confirm.map(usize::from) }.judge(paths, case)
     }
 
     fn logs(&self, paths: &[PathBuf], case: &mut CaseResult) -> Result<Verdict, InputError> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use indicatif::ProgressBar;
 
 use super::context::{Caller, new_run};
@@ -22,6 +23,7 @@ use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::devices::TroubleKind;
 use crate::model::exit::Exit;
+use crate::model::host_ranges::{by_value, describe_values, fold};
 use crate::plan::launch::Commands;
 use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
@@ -41,11 +43,14 @@ struct Doctor<'a> {
     /// With no selection every suite's programs are looked for, and a missing one is only noted.
     is_selected: bool,
     provider: Option<&'a str>,
+    has_several_hosts: bool,
 }
 
 #[derive(Default)]
 struct Diagnosis {
     lines: Vec<String>,
+    /// What is compared between the hosts, by name.
+    facts: Vec<(String, String)>,
     /// What would end cases in `error`.
     problems: Vec<String>,
 }
@@ -53,6 +58,10 @@ struct Diagnosis {
 impl Diagnosis {
     fn say(&mut self, line: String) {
         self.lines.push(format!("  {line}"));
+    }
+
+    fn compare(&mut self, fact: &str, value: impl ToString) {
+        self.facts.push((fact.to_owned(), value.to_string()));
     }
 
     fn fix(&mut self, problem: impl std::fmt::Display) {
@@ -66,7 +75,12 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     let mut options = options.clone();
     options.selection.all |= !is_selected;
     let prepared = Prepared::new(&options, &[])?;
-    let doctor = Doctor { programs: programs(&prepared)?, is_selected, provider: options.commands.provider.as_deref() };
+    let doctor = Doctor {
+        programs: programs(&prepared)?,
+        is_selected,
+        provider: options.commands.provider.as_deref(),
+        has_several_hosts: prepared.site.hosts.len() > 1,
+    };
 
     let files =
         ReportFiles::create(Vec::from_iter(options.reports.files.json.clone().map(|path| (Format::Json, path))))?;
@@ -82,7 +96,7 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     let run = new_run(&options, &prepared, &Caller::Direct, notify)?;
     let fleet = &run.context.fleet;
     let all = fleet.visit_each("examining", |host| {
-        let mut diagnosis = Diagnosis { lines: vec![host.name().to_owned()], problems: Vec::new() };
+        let mut diagnosis = Diagnosis::default();
         if let Err(error) = doctor.examine(host, &mut diagnosis) {
             diagnosis.fix(error);
         }
@@ -115,10 +129,36 @@ pub fn doctor(options: &Options) -> Result<u8, InputError> {
     }
     let mut printed = status::OK;
     if options.reports.files.json.is_none_or(|path| path.as_os_str() != "-") {
-        printed = print_lines(all.iter().flat_map(|diagnosis| &diagnosis.lines).map(|line| inert(line)));
+        printed = print_lines(folded(&fleet.hosts, &all).iter().map(|line| inert(line)));
     }
     let is_well = unwritten.is_empty() && all.iter().all(|diagnosis| diagnosis.problems.is_empty());
     Ok(if is_well { printed } else { status::ERROR })
+}
+
+/// Hosts with the same diagnosis share it. What differs between the hosts comes last.
+fn folded(hosts: &[Host], all: &[Diagnosis]) -> Vec<String> {
+    let named = || hosts.iter().map(Host::name).zip(all);
+    let mut lines = Vec::new();
+    for (own, names) in by_value(named().map(|(name, diagnosis)| (name, &diagnosis.lines))) {
+        lines.push(fold(names));
+        lines.extend_from_slice(own);
+    }
+    let mut values = IndexMap::<&String, Vec<(&str, String)>>::new();
+    for (host, diagnosis) in named() {
+        for (fact, value) in &diagnosis.facts {
+            values.entry(fact).or_default().push((host, value.clone()));
+        }
+    }
+    let compared = values.into_iter().map(|(fact, own)| (fact, by_value(own)));
+    let differences: Vec<String> = compared
+        .filter(|it| it.1.len() > 1)
+        .map(|(fact, own)| format!("  {fact}: {}", describe_values(&own)))
+        .collect();
+    if !differences.is_empty() {
+        lines.push("the hosts differ".to_owned());
+        lines.extend(differences);
+    }
+    lines
 }
 
 fn programs(prepared: &Prepared) -> Result<BTreeMap<Program, String>, InputError> {
@@ -153,6 +193,11 @@ impl Doctor<'_> {
     fn examine(&self, host: &Host, diagnosis: &mut Diagnosis) -> Result<(), HostError> {
         let link = host.connect()?;
         diagnosis.say(format!("reachable: yes ({}), {} cores", link.via, link.hello.cores));
+        let system = &link.hello.system;
+        diagnosis.compare("cores", link.hello.cores);
+        diagnosis.compare("memory", format!("{} GiB", (system.memory_bytes + (1 << 29)) >> 30));
+        diagnosis.compare("kernel", &system.kernel);
+        diagnosis.compare("system", system.os.as_deref().unwrap_or("unknown"));
         if let Some(problem) = host.missing_binpath()? {
             diagnosis.fix(problem);
         }
@@ -168,7 +213,19 @@ impl Doctor<'_> {
             match host.inventory(kind) {
                 Ok(inventory) => {
                     diagnosis.say(format!("{} devices: {}", kind.name(), inventory.visible.len()));
-                    for device in survey::describe_devices(host, kind, &inventory, self.provider.unwrap_or_default()) {
+                    diagnosis.compare(&format!("{} devices", kind.name()), inventory.visible.len());
+                    for mut device in
+                        survey::describe_devices(host, kind, &inventory, self.provider.unwrap_or_default())
+                    {
+                        // With their UUIDs no two hosts would be alike.
+                        for uuid in inventory
+                            .devices
+                            .iter()
+                            .filter_map(|it| it.uuid.as_ref())
+                            .filter(|_| self.has_several_hosts)
+                        {
+                            device = device.replace(&format!(" ({uuid})"), "");
+                        }
                         diagnosis.say(format!("  {device}"));
                     }
                     for trouble in &inventory.troubles {
@@ -218,6 +275,7 @@ impl Doctor<'_> {
                 diagnosis.fix(format!("{path} does not run ({said}); check LD_LIBRARY_PATH"))
             }
             Libfabric::Installed { path, version, providers } => {
+                diagnosis.compare("libfabric", &version);
                 diagnosis.say(format!("libfabric: {version} ({path})"));
                 diagnosis.say(format!("providers: {}", Vec::from_iter(providers).join(", ")));
                 if let Some(provider) = self.provider

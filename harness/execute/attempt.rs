@@ -11,6 +11,7 @@ use super::leases::Patience;
 use crate::event::Event;
 use crate::format::process::ProcessRecord;
 use crate::model::file_name;
+use crate::model::finding::{Code, Finding, Subject};
 use crate::model::verdict::Verdict;
 use crate::plan::expand::Inputs;
 use crate::suite::exclusions::Exclusion;
@@ -36,6 +37,8 @@ pub struct Assignment {
     pub hosts: Vec<usize>,
     /// The number of its device, before that is wrapped around to the devices that a host has.
     pub device: usize,
+    /// No other device will do, even under `--pin free`.
+    pub is_device_fixed: bool,
     pub patience: Patience,
     /// Set for a launch within a case that holds the hosts already.
     pub is_nested: bool,
@@ -44,7 +47,7 @@ pub struct Assignment {
 impl Assignment {
     /// For a launch within the case, on some of its hosts.
     pub fn nested(&self, hosts: Vec<usize>) -> Self {
-        Self { hosts, device: self.device, patience: Patience::waiting_from(Instant::now()), is_nested: true }
+        Self { hosts, patience: Patience::waiting_from(Instant::now()), is_nested: true, ..*self }
     }
 }
 
@@ -79,6 +82,17 @@ impl<'a> Attempt<'a> {
 
     pub fn context(&self) -> &'a Arc<Context> {
         &self.run.context
+    }
+
+    /// For a case that speaks for all hosts: a finding for each that it has to do without.
+    pub fn unreachable_hosts(&self) -> Vec<Finding> {
+        let fleet = &self.context().fleet;
+        let finding = |name: String| {
+            let failure = fleet.position(&name).and_then(|host| fleet[host].connection().failure);
+            let message = failure.map_or("unreachable".to_owned(), |failure| format!("unreachable: {}", failure.error));
+            Finding::new(Subject::Host, vec![name], Code::Unreachable, message)
+        };
+        fleet.names_except(&self.assignment.hosts).into_iter().map(finding).collect()
     }
 
     /// Tells the reporters that the case has its leases.

@@ -80,6 +80,16 @@ impl<'a> Facts<'a> {
         Ok(number_or_word(answer.text().trim()))
     }
 
+    /// Its value on one host, or why that is not known.
+    pub fn as_text(&self, name: &str, host: usize) -> Result<String, String> {
+        match self.read(FactPath { when: When::Always, side: "host", name }, host) {
+            Ok(value) => Ok(print(&value)),
+            Err(Abort::Verdict(verdict)) => Err(verdict.reason),
+            Err(Abort::Lost(lost)) => Err(lost.to_string()),
+            Err(_) => Err(format!("the fact `{name}` could not be read")),
+        }
+    }
+
     fn value(&self, path: &str, fact: FactPath, host: usize) -> Result<Value, Abort> {
         let before = || self.before.get(&(path, host)).cloned().unwrap_or_default();
         match fact.when {

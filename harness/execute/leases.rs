@@ -64,6 +64,7 @@ pub struct Wanted<'a> {
     pub host_use: HostUse,
     /// The device of the processes that ask for no particular one, before it is wrapped around.
     pub device: usize,
+    pub is_device_fixed: bool,
     /// A core for each process.
     pub cores: bool,
     /// A directory on each host.
@@ -239,7 +240,7 @@ impl Wanted<'_> {
             }
         }
         let most_devices = inventories.iter().map(|(_, inventory)| inventory.visible.len()).max().unwrap_or(1);
-        let last_to_try = self.device + if settings.pin_free { most_devices - 1 } else { 0 };
+        let last_to_try = self.device + if settings.pin_free && !self.is_device_fixed { most_devices - 1 } else { 0 };
         let mut device = self.device;
         loop {
             let mut users = Vec::new();

@@ -6,7 +6,7 @@ pub mod capture;
 pub mod context;
 pub mod devices;
 mod evidence;
-mod facts;
+pub mod facts;
 pub mod fixtures;
 pub mod leases;
 pub mod output;

@@ -17,7 +17,7 @@ use crate::model::finding::{Code, Finding, Subject};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 use crate::model::{Memory, Role};
 use crate::plan::case::Case;
-use crate::plan::launch::{Commands, Launch};
+use crate::plan::launch::{Addresses, Commands, Launch};
 use crate::plan::placement::Placement;
 use crate::plan::resolved::Resolved;
 use crate::suite::spec::Shape;
@@ -43,6 +43,7 @@ impl Reservation {
             placements,
             host_use: host_use(attempt, case.is_exclusive),
             device: attempt.assignment.device,
+            is_device_fixed: attempt.assignment.is_device_fixed,
             cores: case.is_busy && context.settings.workers.is_none(),
             tmp: case.uses.tmp || !case.test.fixtures.is_empty(),
             free_port: case.uses.port || case.test.shape != Shape::Unit,
@@ -62,6 +63,12 @@ impl Reservation {
         wait_for_neuron_devices(context, placements, &reservation.held.grants)?;
         attempt.announce();
         Ok(reservation)
+    }
+
+    pub fn use_addresses(&mut self, addresses: Option<&Addresses>) {
+        for grant in &mut self.held.grants {
+            grant.addresses = addresses.cloned();
+        }
     }
 
     /// Sets the fixtures up, and fills in the commands.
@@ -125,6 +132,7 @@ pub fn hold_hosts(attempt: &Attempt, case: &Case, is_exclusive: bool) -> Result<
         placements: &placements,
         host_use: host_use(attempt, is_exclusive),
         device: 0,
+        is_device_fixed: false,
         cores: false,
         tmp: false,
         free_port: false,

@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::measurements::{BenchmarkReport, Group, MeasuredOn, StragglerReport, Suspect, SweepReport};
+use super::measurements::{
+    BenchmarkReport, Group, MeasuredOn, SameFact, StragglerReport, Suspect, SweepReport, TargetResult,
+};
 use super::process::ProcessRecord;
 use crate::model::finding::Finding;
 use crate::model::metric::MetricSummary;
@@ -50,11 +52,15 @@ pub struct CaseResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workers: Option<GroupStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub straggler: Option<StragglerReport>,
+    pub straggler: Option<Box<StragglerReport>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspects: Option<Vec<Suspect>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sweep: Option<SweepReport>,
+    pub sweep: Option<Box<SweepReport>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<TargetResult>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub same: Vec<SameFact>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,6 +89,8 @@ impl CaseResult {
         self.earlier_attempts.push(EarlierAttempt { outcome, cause, reason, processes });
         self.metrics.clear();
         self.findings.clear();
+        self.targets.clear();
+        self.same.clear();
         self.measured_on = None;
         (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
     }

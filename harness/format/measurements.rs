@@ -8,11 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::metric::{SectionKind, Variant, variant_label};
 use crate::model::unit::show_size;
+use crate::model::verdict::{Cause, Outcome};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StragglerReport {
     pub flagged: Vec<usize>,
+    /// The ranks that looked slow in one launch, and not in a later one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cleared: Vec<usize>,
+    /// How many it took. The scores are those of the last.
+    pub launches: usize,
     pub ranks: Vec<RankScores>,
     /// The scores of each window.
     pub history: Vec<Moment>,
@@ -29,12 +35,17 @@ pub struct RankScores {
     pub rank: usize,
     pub host: Option<String>,
     pub device: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_group: Option<String>,
     pub relative: Option<f64>,
     pub individual: Option<f64>,
     pub sections: IndexMap<String, SectionScores>,
     /// Why it is flagged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finding: Option<String>,
+    /// By how much that makes the job longer, if the others wait for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_percent: Option<f64>,
     /// What NVML said of its GPU when it was flagged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
@@ -78,7 +89,7 @@ impl RankScores {
     }
 }
 
-/// Every rank's overall scores in one window.
+/// Every rank's overall scores in one window, in the order of `ranks`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Moment {
@@ -102,6 +113,56 @@ pub struct SweepReport {
     pub matrix: Vec<Vec<Option<f64>>>,
     /// What could not be put down to a host or a link, and why.
     pub undecided: Vec<String>,
+    /// The name of the one that was compared. The figures here are in its base unit.
+    pub metric: Option<String>,
+    pub typical: Option<f64>,
+    /// By how much the good paths differ.
+    pub noise_percent: f64,
+    pub rounds: usize,
+    pub launches: usize,
+    /// Of all pairs, or of all hosts.
+    pub measured_percent: f64,
+    /// Whether each pair was measured each way.
+    pub has_directions: bool,
+    /// The positions in `hosts` of those that are fast with each other, the largest group first.
+    pub groups: Vec<Vec<usize>>,
+    pub paths: Vec<PathFigures>,
+}
+
+/// From a client to a server, by their positions in the sweep's `hosts`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PathFigures {
+    pub from: usize,
+    pub to: usize,
+    pub median: Option<f64>,
+    /// The first measurement, and then any repeats. A launch that failed has none.
+    pub values: Vec<Option<f64>>,
+}
+
+/// How a case with `each` ended on one host or device.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TargetResult {
+    pub host: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<usize>,
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    #[serde(default)]
+    pub reason: String,
+    /// Of its output.
+    #[serde(default)]
+    pub last_line: String,
+}
+
+/// A fact under `same`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SameFact {
+    pub name: String,
+    pub is_same: bool,
+    /// "mtu: 9000 on node[1-4,6-8]; 1500 on node5".
+    pub description: String,
 }
 
 /// The samples of one variant, size and placement.

@@ -132,13 +132,28 @@ pub fn look_up(hosts: &mut [HostSpec]) {
             nodes.entry(name).or_insert(node);
         }
     }
+    let switches = switch_by_node(&scontrol(&["show", "topology"]));
     for host in hosts.iter_mut().filter(|host| host.command.is_none()) {
         let Some(destination) = &host.destination else { continue };
+        host.switch = host.switch.take().or_else(|| switches.get(&destination.host).cloned());
         host.slurm = nodes.get(&destination.host).cloned();
         if let Some(&address) = addresses.get(destination.host.as_str()) {
             host.found_address.get_or_init(|| address.to_owned());
         }
     }
+}
+
+/// Reads `scontrol show topology`. The switches of level 0 are those that nodes hang on.
+fn switch_by_node(shown: &str) -> HashMap<String, String> {
+    let mut switches = HashMap::new();
+    for line in shown.lines().filter(|line| field(line, "Level=").is_none_or(|level| level == "0")) {
+        if let (Some(name), Some(nodes)) =
+            (field(line, "SwitchName=").or(field(line, "BlockName=")), field(line, "Nodes="))
+        {
+            switches.extend(expand_list(nodes).unwrap_or_default().into_iter().map(|node| (node, name.to_owned())));
+        }
+    }
+    switches
 }
 
 /// Reads `scontrol --details show job`, which for an array's own id shows all of its tasks.
@@ -217,5 +232,14 @@ mod tests {
         let nodes = gres_by_node(shown, "7");
         assert_eq!(nodes["n2"], IndexMap::from([("gpu".to_owned(), 4), ("nic".to_owned(), 1)]));
         assert_eq!((nodes.len(), nodes["n3"].len()), (3, 0));
+    }
+
+    #[test]
+    fn a_node_hangs_on_its_lowest_switch() {
+        let shown = "SwitchName=s0 Level=0 LinkSpeed=1 Nodes=n[1-2]\nSwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-2] Switches=s0";
+        assert_eq!(
+            super::switch_by_node(shown),
+            [("n1", "s0"), ("n2", "s0")].map(|it| (it.0.into(), it.1.into())).into()
+        );
     }
 }

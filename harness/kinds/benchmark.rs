@@ -90,7 +90,7 @@ impl Body for Benchmark {
             repeated_from: settings.repeat_from.as_ref().map(|earlier| earlier.path.clone()),
         }));
         let launcher = |variant: usize, launch: &Attempt| {
-            self.plan.variants[variant].meter.measure(&self.workloads[variant], launch)
+            self.plan.variants[variant].meter.measure(&self.workloads[variant], launch, None)
         };
         let mut launches = Launches::new(&self.plan, attempt, &launcher);
         let verdict = self.study(&mut launches, result);

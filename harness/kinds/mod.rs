@@ -2,6 +2,7 @@
 
 mod benchmark;
 pub mod body;
+mod each;
 mod pair;
 pub mod ranks;
 mod rust;

@@ -18,7 +18,35 @@ pub struct Finding {
     pub rank: Option<usize>,
     pub severity: Severity,
     pub code: Code,
+    /// Where it is one way only: that of the host, of a link's first host, or of a cut's `hosts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direction: Option<Direction>,
     pub message: String,
+}
+
+/// A sweep's client sends, and its server receives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Send,
+    Receive,
+}
+
+/// "host node3: sends at 100 Mbit/s; typical is 400 Mbit/s".
+impl std::fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let hosts = self.hosts.join("-");
+        match (self.subject, self.device) {
+            (Subject::Device, Some(device)) => write!(formatter, "host {hosts}, device {device}: ")?,
+            (Subject::Host | Subject::Device, _) => write!(formatter, "host {hosts}: ")?,
+            (Subject::Link, _) => write!(formatter, "link {hosts}: ")?,
+            (Subject::Cut, _) => formatter.write_str("cut: ")?,
+            (Subject::Fleet, _) if self.severity == Severity::Warn => formatter.write_str("undecided: ")?,
+            (Subject::Fleet, _) => formatter.write_str("fleet: ")?,
+            (Subject::Rank, _) => {}
+        }
+        formatter.write_str(&self.message)
+    }
 }
 
 impl Finding {
@@ -32,6 +60,7 @@ impl Finding {
             rank: None,
             severity: Severity::Fail,
             code,
+            direction: None,
             message: message.into(),
         }
     }
@@ -73,6 +102,18 @@ pub enum Code {
     Failed,
     /// It is slower than its peers.
     Slow,
+    /// It loses much time in a minority of its steps.
+    Stalls,
+    /// It was slow at first, and fine when it was measured again.
+    Intermittent,
+    /// Paths are slow together, and fine alone.
+    Congested,
+    /// A figure is beyond a limit.
+    Limit,
+    /// A fact is not as on the other hosts.
+    Differs,
+    /// The measurements do not tell what is at fault, or whether anything is.
+    Undecided,
     /// A process there has survived SIGKILL.
     Unkillable,
     /// A code of a later release.

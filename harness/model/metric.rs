@@ -227,6 +227,8 @@ pub struct MetricSummary {
     /// Set where a gate has objected to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objection: Option<String>,
 }
 
 /// How a metric's samples differ.
@@ -256,6 +258,7 @@ impl MetricSummary {
             spread: None,
             baseline: None,
             outcome: None,
+            objection: None,
         }
     }
 

@@ -4,6 +4,7 @@ pub mod bool_expr;
 pub mod devices;
 pub mod exit;
 pub mod finding;
+pub mod host_ranges;
 pub mod judge;
 pub mod launcher;
 pub mod metric;

@@ -1,5 +1,8 @@
 //! From a case to the exact processes that it launches.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use minijinja::Value;
 
@@ -40,6 +43,9 @@ pub enum CommandError {
     MissingForSide(Role),
 }
 
+/// Each host's address on one of its interfaces, by the host's position.
+pub type Addresses = Arc<HashMap<usize, String>>;
+
 /// What the hosts have granted to one process.
 #[derive(Debug, Clone, Default)]
 pub struct Grant {
@@ -52,6 +58,8 @@ pub struct Grant {
     /// Each fixture's name and values.
     pub fixtures: Vec<(String, Value)>,
     pub fixture_env: Vec<(String, String)>,
+    /// They replace the hosts' usual ones.
+    pub addresses: Option<Addresses>,
 }
 
 /// A process, ready to start.
@@ -162,11 +170,13 @@ impl Commands<'_> {
     /// The names that a process's commands see.
     pub fn scope(&self, placement: Placement, grant: &Grant) -> Scope {
         let site = self.site;
-        let address_of = |placement: &Placement| site.hosts[placement.host].address();
+        let on_interface = |placement: &Placement| Some(grant.addresses.as_ref()?.get(&placement.host)?.as_str());
+        let address_of =
+            |placement: &Placement| on_interface(placement).unwrap_or(site.hosts[placement.host].address());
         let server = &self.placements[0];
         let first_client = self.placements.get(1).unwrap_or(&placement);
         let client = if placement.role == Role::Client { &placement } else { first_client };
-        let server_address = site.server_address.as_deref().unwrap_or(address_of(server));
+        let server_address = on_interface(server).or(site.server_address.as_deref()).unwrap_or(address_of(server));
         let forbids_output = self.case.specs(placement.role).any(|spec| !spec.forbid_output.is_empty());
         let own = process_scope(self.case, placement.role, placement.memory, placement.rank, self.placements.len());
         own.with(grant.fixtures.iter().cloned()).with([
@@ -181,7 +191,10 @@ impl Commands<'_> {
             ("client_host", address_of(first_client).into()),
             ("good_address", site.good_address.as_deref().unwrap_or(server_address).into()),
             ("server_address", server_address.into()),
-            ("client_address", site.client_address.as_deref().unwrap_or(address_of(client)).into()),
+            (
+                "client_address",
+                on_interface(client).or(site.client_address.as_deref()).unwrap_or(address_of(client)).into(),
+            ),
             ("device", grant.device.as_ref().map(|_| grant.pinning.ordinal).into()),
             ("nic", grant.device.as_ref().and_then(|device| device.nic.clone()).into()),
             ("forbids_output", forbids_output.into()),

@@ -7,6 +7,7 @@ use crate::analysis::views::text;
 use crate::format::case::CaseResult;
 use crate::format::process::ProcessRecord;
 use crate::model::join_words;
+use crate::model::verdict::Cause;
 
 const TAIL_LINES: usize = 20;
 /// Of a large group of ranks, only this many are shown, failed ones first.
@@ -25,6 +26,12 @@ impl Rerun {
 pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
     let mut text = format!("{}\n{}", case.reason, measurements(case));
     let mut processes: Vec<&ProcessRecord> = case.processes.iter().collect();
+    if let Some(report) = case.straggler.as_ref().filter(|_| case.cause == Some(Cause::Slow)) {
+        processes.retain(|process| process.rank.is_some_and(|rank| report.flagged.contains(&rank)));
+    }
+    if case.sweep.is_some() || !case.targets.is_empty() {
+        processes.retain(|process| process.exit_code != Some(0));
+    }
     if processes.len() > SHOWN_PROCESSES {
         let culprit = case.findings.iter().find_map(|finding| finding.rank);
         processes.sort_by_key(|process| (culprit.is_none() || process.rank != culprit, process.exit_code == Some(0)));

@@ -1,10 +1,11 @@
 //! What a run's cases say about each host.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::format::case::CaseResult;
 use crate::format::host::{HostRecord, HostVerdict};
 use crate::model::finding::{Code, Finding, Severity, Subject};
+use crate::model::verdict::Outcome;
 
 /// Adds the cases' evidence to the hosts' verdicts.
 pub fn judge(hosts: &mut [HostRecord], cases: &[CaseResult]) {
@@ -28,6 +29,9 @@ pub fn judge(hosts: &mut [HostRecord], cases: &[CaseResult]) {
 
 /// The hosts of a case that passed, or those that it measured where it has found the fault elsewhere.
 fn cleared_hosts(case: &CaseResult) -> Vec<&String> {
+    if !case.targets.is_empty() {
+        return case.targets.iter().filter(|target| target.outcome.is_ok()).map(|target| &target.host).collect();
+    }
     let mut hosts = Vec::new();
     let has_culprit = case.findings.iter().any(|it| it.severity == Severity::Fail && it.subject != Subject::Fleet);
     if case.outcome().is_ok() {
@@ -37,6 +41,24 @@ fn cleared_hosts(case: &CaseResult) -> Vec<&String> {
         hosts.extend(case.metrics.iter().flat_map(|metric| [&metric.source.host, &metric.source.peer]).flatten());
     }
     hosts
+}
+
+/// Says so if several cases have failed, all with one host, and some have passed without it.
+pub fn common_to_failures(cases: &[CaseResult]) -> Option<String> {
+    fn hosts_of(case: &CaseResult) -> BTreeSet<&String> {
+        let blamed: BTreeSet<&String> =
+            case.findings.iter().filter(|it| it.severity == Severity::Fail).flat_map(|it| &it.hosts).collect();
+        if blamed.is_empty() { case.processes.iter().map(|process| &process.host).collect() } else { blamed }
+    }
+    let failures: Vec<&CaseResult> =
+        cases.iter().filter(|case| matches!(case.outcome(), Outcome::Failed | Outcome::Error)).collect();
+    let common = failures.iter().map(|case| hosts_of(case)).reduce(|common, own| &common & &own)?;
+    let [host] = Vec::from_iter(common)[..] else { return None };
+    let passed_without = cases
+        .iter()
+        .filter(|case| case.outcome().is_ok() && !case.processes.is_empty() && !hosts_of(case).contains(host));
+    (failures.len() > 1 && passed_without.count() > 0)
+        .then(|| format!("all {} failures involve {host}", failures.len()))
 }
 
 fn verdict_for(finding: &Finding) -> Option<HostVerdict> {

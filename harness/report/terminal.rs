@@ -156,6 +156,7 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
     for host in report.hosts.iter().filter(|host| matches!(host.verdict, HostVerdict::Suspect | HostVerdict::Bad)) {
         notes.push(format!("{} host: {}: {}", host.verdict.name(), host.name, host.reasons.join("; ")));
     }
+    notes.extend(super::hosts::common_to_failures(&report.cases));
     notes.extend(report.retries.as_ref().map(ToString::to_string));
     if !report.cases.is_empty() && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {
         notes.push("warning: every case was skipped, so nothing was tested".to_owned());

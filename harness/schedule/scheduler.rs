@@ -241,7 +241,8 @@ fn work(run: &Arc<Run>, job: &Job, attempts: Attempts, start: Start) -> Progress
     let progress = match start.hosts {
         Some(hosts) => {
             let patience = Patience { since: start.waiting_since, may_yield: true };
-            let assignment = Assignment { hosts, device: start.device, patience, is_nested: false };
+            let assignment =
+                Assignment { hosts, device: start.device, is_device_fixed: false, patience, is_nested: false };
             // A fault in fabrun itself costs one case, not the run and its reports.
             catch_unwind(AssertUnwindSafe(|| attempts.go_on(run, job, assignment))).unwrap_or_else(|_| {
                 finish(Attempts::new(job), Verdict::error(Cause::Internal, "fabrun panicked while running this case"))

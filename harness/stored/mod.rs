@@ -72,7 +72,9 @@ fn figures_of(case: &CaseResult) -> CaseResult {
     let with_spread = case.metrics.iter().filter(|metric| metric.spread.is_some());
     CaseResult {
         id: case.id.clone(),
-        metrics: with_spread.map(|metric| MetricSummary { baseline: None, outcome: None, ..metric.clone() }).collect(),
+        metrics: with_spread
+            .map(|metric| MetricSummary { baseline: None, outcome: None, objection: None, ..metric.clone() })
+            .collect(),
         groups: case.groups.clone(),
         benchmark: case.benchmark.clone(),
         measured_on: case.measured_on.clone(),

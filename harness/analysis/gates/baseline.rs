@@ -122,9 +122,8 @@ impl Baseline {
                 _ if now.derived || now.source.server => None,
                 _ => Some(Verdict::inconclusive(Cause::NotComparable, "the baseline lacks it")),
             };
-            if let Some(mut objection) = objection {
-                objection.reason = format!("{}: {}", captions.caption(now), objection.reason);
-                mark(now, &objection);
+            if let Some(objection) = objection {
+                let objection = mark(now, objection, &captions);
                 worst_first.push((now.source.server, -now.change_percent().unwrap_or(0.0).abs(), objection));
             }
         }

@@ -63,6 +63,12 @@ impl Limit {
             && labels.resembles(&self.variant)
     }
 
+    /// Whether this bound of it says how bad the metric may be.
+    pub fn is_worst_allowed(&self, bound: &Bound, metric: &MetricSummary) -> bool {
+        let is_named = self.metric.as_ref().is_none_or(|name| *name == metric.name);
+        is_named && bound.allowed == metric.better && bound.quantity.suits(&metric.unit) && self.matches(&metric.labels)
+    }
+
     /// Judges those of the metrics that are of this variant.
     pub fn judge(&self, metrics: &mut [MetricSummary], variant: &Variant, captions: &Captions) -> Vec<Verdict> {
         let mut own: Vec<&mut MetricSummary> = metrics.iter_mut().filter(|it| it.labels.is_of(variant)).collect();
@@ -81,10 +87,8 @@ impl Limit {
                     .push(Verdict::fail(Cause::Limit, format!("the limit of {} matches no group", bound.quantity)));
             }
             for metric in matched {
-                if let Some(mut objection) = bound.judge(metric) {
-                    objection.reason = format!("{}: {}", captions.caption(metric), objection.reason);
-                    mark(metric, &objection);
-                    objections.push(objection);
+                if let Some(objection) = bound.judge(metric) {
+                    objections.push(mark(metric, objection, captions));
                 }
             }
         }
@@ -92,7 +96,7 @@ impl Limit {
     }
 
     /// The name of the metric that a bound is for, or what keeps it from having one.
-    pub fn metric_for<'a>(
+    fn metric_for<'a>(
         &self,
         bound: &Bound,
         metrics: impl Iterator<Item = &'a MetricSummary>,
@@ -122,12 +126,12 @@ impl Limit {
 }
 
 impl Bound<'_> {
-    pub fn is_missed_by(&self, value: f64) -> bool {
+    fn is_missed_by(&self, value: f64) -> bool {
         self.allowed.shortfall(value, self.quantity.in_base_unit()) > 0.0
     }
 
     /// "22.000 us is over the limit of 20 us".
-    pub fn describe_miss(&self, value: f64) -> String {
+    fn describe_miss(&self, value: f64) -> String {
         let unit = &self.quantity.unit;
         let figure = format!("{:.3} {}", unit.count_of(value), unit.name);
         format!("{} is {} the limit of {}", figure.trim_end(), self.wrong_side(), self.quantity)

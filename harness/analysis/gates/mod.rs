@@ -8,6 +8,7 @@ pub mod peers;
 #[cfg(test)]
 mod tests;
 
+use super::captions::Captions;
 use crate::model::metric::MetricSummary;
 use crate::model::verdict::{Cause, Outcome, Verdict};
 
@@ -22,10 +23,13 @@ pub fn beyond_noise(is_beyond: bool, cause: Cause, finding: String) -> Verdict {
     }
 }
 
-fn mark(metric: &mut MetricSummary, objection: &Verdict) {
+/// Enters an objection in its metric, and returns it with the metric's caption.
+fn mark(metric: &mut MetricSummary, objection: Verdict, captions: &Captions) -> Verdict {
     if metric.outcome != Some(Outcome::Failed) {
         metric.outcome = Some(objection.outcome);
+        metric.objection = Some(format!("{}: {}", captions.without_source(metric), objection.reason));
     }
+    Verdict { reason: format!("{}: {}", captions.caption(metric), objection.reason), ..objection }
 }
 
 /// The first few of the gravest objections, if there are any.

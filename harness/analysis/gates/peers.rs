@@ -41,9 +41,7 @@ pub fn judge(metrics: &mut [MetricSummary], name: &str, percent: f64, captions: 
             let shares_its_host = group.iter().filter(|it| it.source.host == group[position].source.host).count() > 1;
             let metric = &mut group[position];
             let figures = format!("{}; typical is {}", metric.show(metric.median), metric.show(typical));
-            let objection = Verdict::fail(Cause::Slow, format!("{}: {figures}", captions.caption(metric)));
-            mark(metric, &objection);
-            peers.objections.push(objection);
+            peers.objections.push(mark(metric, Verdict::fail(Cause::Slow, &figures), captions));
             let finding = || finding(&metric.source, shares_its_host, format!("{name} is {figures}"));
             findings.entry(metric.source.clone()).or_insert_with(finding);
         }

@@ -1,141 +1,219 @@
-//! One section's samples on every rank, cut into windows.
+//! One section's samples on the ranks of one peer group, and what they show.
 
+use super::peers::{self, Standing};
+use super::series::{Series, Window};
 use super::settings::Settings;
+use super::suspicion::{Suspicion, Symptom, show_time};
 use crate::analysis::stats;
 use crate::format::measurements::SectionScores;
 use crate::model::metric::SectionKind;
 
-/// Of samples that windows have summed up, a long job keeps so many for its final scores.
-const KEPT_SAMPLES: usize = 8192;
-/// Of those that wait for a window to close.
-const MAX_OPEN_SAMPLES: usize = 1 << 17;
-/// A rank is flagged when it is slow in so many windows in a row.
-const CONFIRMATIONS: usize = 2;
-
-#[derive(Debug, Clone, Copy)]
-struct Window {
-    samples: usize,
-    total: f64,
-    median: f64,
-    bounds: [f64; 2],
-}
-
-impl Window {
-    fn of(samples: &[f32]) -> Option<Self> {
-        let sorted = Some(stats::sorted(samples.iter().map(|&sample| sample.into()))).filter(|it| !it.is_empty())?;
-        let (median, bounds) = (stats::median(&sorted), stats::median_bounds(&sorted));
-        Some(Self { samples: sorted.len(), total: sorted.iter().sum(), median, bounds })
-    }
-
-    /// Slower by the minimum effect, and by more than both are uncertain.
-    fn is_slower(&self, typical: &Self, threshold: f64) -> bool {
-        typical.median < self.median * threshold && self.bounds[0] > typical.bounds[1]
-    }
-
-    fn percent_over(&self, typical: &Self) -> String {
-        format!("{:.0}%", (self.median / typical.median - 1.0) * 100.0)
-    }
-}
-
-#[derive(Debug, Clone, Default)]
-struct Series {
-    warmed_up: usize,
-    samples: Vec<f32>,
-    /// Where the samples that are in no window yet begin.
-    open_from: usize,
-    windows: Vec<Window>,
-    /// The latest windows in a row in which it was slow.
-    streak: usize,
-}
+/// A rank is flagged while it runs when it is slow in so many windows in a row.
+const WINDOWS_IN_A_ROW: usize = 2;
+/// A GPU's clock falls for about so many seconds of work, until it meets its power limit.
+const GPU_WARM_UP_SECONDS: f64 = 30.0;
+/// It is then this share of what it was. An H200's fell from 1,980 to 1,395 MHz.
+const GPU_WARM_PACE: f64 = 0.69;
+/// The chance that any rank has so many more stalls than its peers by luck.
+const STALL_FALSE_ALARMS: f64 = 0.001;
+/// Stalls that are too few to be sure of deserve a doubt if they add this share to the work.
+const DOUBTFUL_STALL_COST: f64 = 0.5;
 
 pub struct Section {
+    pub name: String,
     pub kind: SectionKind,
     floor: Option<f64>,
-    ranks: Vec<Series>,
+    /// By the rank's position in its group.
+    pub members: Vec<Series>,
 }
 
+/// A position in the group, and what there is against that rank.
+pub type Suspicions = Vec<(usize, Suspicion)>;
+
 impl Section {
-    pub fn new(kind: SectionKind, floor: Option<f64>) -> Self {
-        Self { kind, floor, ranks: Vec::new() }
+    pub fn new(name: &str, kind: SectionKind, floor: Option<f64>) -> Self {
+        Self { name: name.to_owned(), kind, floor, members: Vec::new() }
     }
 
-    pub fn cover(&mut self, ranks: usize) {
-        self.ranks.resize_with(self.ranks.len().max(ranks), Series::default);
+    pub fn member(&mut self, position: usize) -> &mut Series {
+        self.members.resize_with(self.members.len().max(position + 1), Series::default);
+        &mut self.members[position]
     }
 
-    pub fn add(&mut self, rank: usize, seconds: f32, warm_up: usize) {
-        self.cover(rank + 1);
-        let series = &mut self.ranks[rank];
-        if series.warmed_up < warm_up { series.warmed_up += 1 } else { series.samples.push(seconds) }
+    pub fn has_heard(&self, position: usize) -> bool {
+        self.members.get(position).is_some_and(Series::is_heard)
     }
 
-    pub fn has_heard(&self, rank: usize) -> bool {
-        self.ranks[rank].warmed_up > 0 || !self.ranks[rank].samples.is_empty()
+    pub fn heard(&self) -> impl Iterator<Item = &Series> {
+        self.members.iter().filter(|series| series.is_heard())
     }
 
     pub fn fewest_samples(&self) -> usize {
-        self.ranks.iter().map(|series| series.samples.len()).min().unwrap_or(0)
+        self.heard().map(|series| series.samples.len()).min().unwrap_or(0)
     }
 
     pub fn windows(&self) -> usize {
-        self.ranks.first().map_or(0, |series| series.windows.len())
+        self.heard().map(|series| series.windows.len()).min().unwrap_or(0)
     }
 
     /// Whether every rank has enough samples for another window.
     pub fn can_close(&self, least: usize) -> bool {
-        self.ranks.iter().all(|series| series.samples.len() - series.open_from >= least.max(1))
+        self.heard().all(|series| series.open_samples() >= least.max(1))
     }
 
-    pub fn forget_windows(&mut self) {
-        self.ranks.iter_mut().for_each(|series| (series.windows, series.open_from, series.streak) = Default::default());
+    /// The time that it takes the typical rank. Of two in the middle, that is the faster.
+    pub fn typical_total(&self) -> f64 {
+        let totals = stats::sorted(self.heard().map(|series| series.total));
+        totals.get(totals.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
     }
 
-    /// Bounds the memory of a job that runs for long.
-    pub fn forget_old_samples(&mut self) {
-        for series in &mut self.ranks {
-            let count = series.samples.len();
-            let old =
-                series.open_from.min(count.saturating_sub(KEPT_SAMPLES)).max(count.saturating_sub(MAX_OPEN_SAMPLES));
-            series.samples.drain(..old);
-            series.open_from = series.open_from.saturating_sub(old);
-        }
+    fn suspicion(&self, symptom: Symptom, is_firm: bool, lost: f64, words: String) -> Suspicion {
+        Suspicion { section: self.name.clone(), symptom, is_firm, lost, job_share: 0.0, words }
     }
 
-    /// Makes a window of the first of `parts` equal parts of the open samples, of which there must be
-    /// that many. Returns the ranks that it confirms as slow, with the reason.
-    pub fn close(&mut self, parts: usize, settings: &Settings) -> Vec<(usize, String)> {
-        for series in &mut self.ranks {
-            let open = &series.samples[series.open_from..];
-            series.windows.extend(Window::of(&open[..open.len() / parts]));
-            series.open_from += open.len() / parts;
+    /// `than` is what `other` stands for.
+    fn slower(&self, position: usize, own: &Window, other: &Window, than: &str) -> Suspicion {
+        let [own_time, other_time] = [own.median, other.median].map(show_time);
+        let words = format!("is {} slower than {than} ({own_time} against {other_time})", own.percent_over(other));
+        let lost = (own.median - other.median) * self.members[position].count as f64;
+        self.suspicion(Symptom::Slow, own.is_surely_behind(other), lost, words)
+    }
+
+    fn against_peers(&self, views: &[(usize, Window)], settings: &Settings) -> Suspicions {
+        let windows: Vec<Window> = views.iter().map(|&(_, window)| window).collect();
+        let mut found = Vec::new();
+        for ((position, own), standing) in views.iter().zip(peers::compare(&windows, settings.relative_threshold)) {
+            match standing {
+                Standing::Fine => {}
+                Standing::Slow(typical) => {
+                    found.push((*position, self.slower(*position, own, &typical, "the typical rank")))
+                }
+                Standing::AmongSlowHalf(fast) => {
+                    let slower = self.slower(*position, own, &fast, "on the others");
+                    found.push((*position, Suspicion { symptom: Symptom::AmongSlowHalf, ..slower }));
+                }
+            }
         }
-        let latest: Vec<Window> = self.ranks.iter().filter_map(|series| series.windows.last().copied()).collect();
-        let (typical, floor, by_peers) = (typical_peers(&latest), self.floor, settings.judges_by_peers(latest.len()));
-        let mut confirmed = Vec::new();
-        for (rank, (series, own)) in self.ranks.iter_mut().zip(&latest).enumerate().filter(|_| self.kind.is_work()) {
-            let slowness = if by_peers {
-                let typical = typical[rank].filter(|typical| own.is_slower(typical, settings.relative_threshold));
-                typical.map(|typical| format!("{} slower than the typical rank", own.percent_over(&typical)))
-            } else {
-                let mut earlier = series.windows[..series.windows.len() - 1 - series.streak].to_vec();
-                earlier.sort_by(|a, b| a.median.total_cmp(&b.median));
-                let typical =
-                    earlier.get(earlier.len() / 2).filter(|it| own.is_slower(it, settings.individual_threshold));
-                typical.map(|typical| format!("{} slower than it was before", own.percent_over(typical)))
-            };
-            let under_floor = floor.filter(|&floor| own.bounds[0] > floor);
-            let finding = slowness
-                .or(under_floor.map(|floor| format!("{:.6} s, slower than the floor of {floor} s", own.median)));
-            series.streak = if finding.is_some() { series.streak + 1 } else { 0 };
-            confirmed.extend(finding.filter(|_| series.streak >= CONFIRMATIONS).map(|finding| (rank, finding)));
+        found
+    }
+
+    fn against_floor(&self, views: &[(usize, Window)]) -> Suspicions {
+        let Some(floor) = self.floor else { return Vec::new() };
+        let suspicion = |&(position, own): &(usize, Window)| {
+            let words = format!("is {}, slower than the floor of {}", show_time(own.median), show_time(floor));
+            // The user has said that it matters, however short it is.
+            (position, self.suspicion(Symptom::Slow, own.bounds[0] > floor, f64::INFINITY, words))
+        };
+        views.iter().filter(|(_, own)| own.median > floor).map(suspicion).collect()
+    }
+
+    /// `began_after` is the work that the rank had done before `earlier`.
+    fn against_history(
+        &self,
+        position: usize,
+        own: &Window,
+        earlier: &Window,
+        began_after: f64,
+        settings: &Settings,
+    ) -> Option<Suspicion> {
+        let mut threshold = settings.individual_threshold;
+        if self.kind == SectionKind::Gpu && began_after < GPU_WARM_UP_SECONDS {
+            threshold = threshold.min(GPU_WARM_PACE);
         }
-        confirmed
+        own.is_behind(earlier, threshold).then(|| self.slower(position, own, earlier, "it was before"))
+    }
+
+    /// Holds a rank's latest window to the middle one of those before it began to be slow.
+    fn against_earlier_windows(&self, position: usize, settings: &Settings) -> Option<Suspicion> {
+        let series = &self.members[position];
+        let (own, before) = series.windows.split_last()?;
+        let mut earlier: Vec<usize> = (0..before.len().saturating_sub(series.streak)).collect();
+        earlier.sort_by(|&a, &b| before[a].median.total_cmp(&before[b].median));
+        let typical = *earlier.get(earlier.len() / 2)?;
+        let began_after = before[..typical].iter().map(|window| window.total).sum();
+        self.against_history(position, own, &before[typical], began_after, settings)
+    }
+
+    /// Makes a window of the first of `parts` equal parts of the open samples. Returns the ranks that are
+    /// slow in it, firmly where they were in the one before too. `least_lost` is the time that matters.
+    pub fn close(&mut self, parts: usize, least_lost: f64, settings: &Settings) -> Suspicions {
+        let members = self.members.iter_mut().enumerate();
+        let latest: Vec<(usize, Window)> =
+            members.filter_map(|(position, series)| Some((position, series.close(parts)?))).collect();
+        if !self.kind.is_work() {
+            return Vec::new();
+        }
+        let mut found = self.against_floor(&latest);
+        if settings.judges_by_peers(latest.len()) {
+            found.extend(self.against_peers(&latest, settings));
+        } else {
+            found.extend(latest.iter().filter_map(|&(it, _)| Some((it, self.against_earlier_windows(it, settings)?))));
+        }
+        found.retain(|(_, it)| it.is_firm && it.names_its_rank() && it.lost >= least_lost);
+        let mut is_slow = vec![false; self.members.len()];
+        for &(position, _) in &found {
+            is_slow[position] = true;
+        }
+        for (series, is_slow) in self.members.iter_mut().zip(is_slow) {
+            series.streak = if is_slow { series.streak + 1 } else { 0 };
+        }
+        for (position, suspicion) in &mut found {
+            suspicion.is_firm = self.members[*position].streak >= WINDOWS_IN_A_ROW;
+        }
+        found
+    }
+
+    /// What all of a launch's samples show. `work` is the typical rank's time in all sections of work.
+    pub fn review(&self, work: f64, settings: &Settings) -> Suspicions {
+        let has_enough = |(_, series): &(usize, &Series)| series.samples.len() >= settings.least_samples();
+        let members = self.members.iter().enumerate().filter(has_enough);
+        let whole: Vec<(usize, Window)> =
+            members.filter_map(|(position, it)| Some((position, Window::of(&it.samples)?))).collect();
+        let mut found = self.against_floor(&whole);
+        if settings.judges_by_peers(whole.len()) {
+            found.extend(self.against_peers(&whole, settings));
+            found.extend(self.stalling(&whole, work, settings));
+            return found;
+        }
+        // A steady drift is slower than the window before it in none.
+        for &(position, _) in &whole {
+            let Some([opening, end]) = self.members[position].ends() else { continue };
+            if let Some(drift) = self.against_history(position, &end, &opening, 0.0, settings) {
+                found.extend(drift.is_firm.then_some((position, Suspicion { is_firm: false, ..drift })));
+            }
+        }
+        found
+    }
+
+    /// The ranks that lose much more time than their peers in a minority of their samples.
+    fn stalling(&self, whole: &[(usize, Window)], work: f64, settings: &Settings) -> Suspicions {
+        let typical = stats::median(&stats::sorted(whole.iter().map(|(_, own)| own.median)));
+        let stalls: Vec<_> = whole.iter().map(|(it, own)| self.members[*it].stalls(own.median.max(typical))).collect();
+        let usual_loss = stats::sorted(stalls.iter().map(|own| own.lost))[(stalls.len() - 1) / 2];
+        let all_stalls = stalls.iter().map(|own| own.count).sum();
+        let all_samples: usize = whole.iter().map(|&(position, _)| self.members[position].count).sum();
+        let mut found = Vec::new();
+        for (&(position, _), own) in whole.iter().zip(&stalls) {
+            let lost = own.lost - usual_loss;
+            if lost <= work * (1.0 / settings.relative_threshold - 1.0) {
+                continue;
+            }
+            let samples = self.members[position].count;
+            let chance = stats::chance_of_at_least(own.count, all_stalls, samples as f64 / all_samples as f64);
+            let is_firm = chance < STALL_FALSE_ALARMS / whole.len() as f64;
+            if is_firm || lost > work * DOUBTFUL_STALL_COST {
+                let words =
+                    format!("stalls in {} of {samples} samples, and loses {} in them", own.count, show_time(own.lost));
+                found.push((position, self.suspicion(Symptom::Stalls, is_firm, lost, words)));
+            }
+        }
+        found
     }
 
     /// Each rank's scores in its latest window, or with `whole` its relative one over all samples.
     pub fn scores(&self, whole: bool, settings: &Settings) -> Vec<Option<SectionScores>> {
         let view = |series: &Series| if whole { Window::of(&series.samples) } else { series.windows.last().copied() };
-        let views: Vec<Option<Window>> = self.ranks.iter().map(view).collect();
+        let views: Vec<Option<Window>> = self.members.iter().map(view).collect();
         let fastest = views.iter().flatten().map(|view| view.median).fold(f64::INFINITY, f64::min);
         let scores = |(series, view): (&Series, Option<Window>)| {
             let view = view?;
@@ -152,33 +230,6 @@ impl Section {
                 individual: score(settings.individual, best / current),
             })
         };
-        self.ranks.iter().zip(views).map(scores).collect()
+        self.members.iter().zip(views).map(scores).collect()
     }
-
-    /// The ranks that look slow, at the end or over all of their samples, without the proof.
-    pub fn doubts(&self, medians: &[f64], settings: &Settings) -> Vec<usize> {
-        let as_window = |&median| Window { samples: 0, total: 0.0, median, bounds: [median; 2] };
-        let whole: Vec<Window> = medians.iter().map(as_window).collect();
-        let typical = typical_peers(&whole);
-        let is_slow = |&rank: &usize| {
-            let is_behind =
-                typical[rank].is_some_and(|typical| whole[rank].is_slower(&typical, settings.relative_threshold));
-            self.ranks[rank].streak > 0
-                || (is_behind && settings.judges_by_peers(whole.len()))
-                || self.floor.is_some_and(|floor| medians[rank] > floor)
-        };
-        (0..medians.len()).filter(is_slow).collect()
-    }
-}
-
-/// For each rank, the middle one of the others. Of two in the middle it is the slower, so that one
-/// lucky rank among three condemns nobody.
-fn typical_peers(windows: &[Window]) -> Vec<Option<Window>> {
-    let mut order: Vec<usize> = (0..windows.len()).collect();
-    order.sort_by(|&a, &b| windows[a].median.total_cmp(&windows[b].median));
-    let (middle, mut typical) = (windows.len().saturating_sub(1) / 2, vec![None; windows.len()]);
-    for (place, &rank) in order.iter().enumerate() {
-        typical[rank] = order.get(middle + usize::from(place <= middle)).map(|&peer| windows[peer]);
-    }
-    typical
 }

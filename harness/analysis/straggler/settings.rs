@@ -36,6 +36,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Fewer have no median to speak of.
+    pub fn least_samples(&self) -> usize {
+        self.min_samples.max(3)
+    }
+
     /// A rank's history is used only where its peers cannot be: a load that slows all ranks is no
     /// fault of any one.
     pub fn judges_by_peers(&self, ranks: usize) -> bool {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::analysis::captions::Captions;
 use crate::analysis::{metrics, stats};
 use crate::format::case::CaseResult;
-use crate::format::measurements::{Moment, RankScores, StragglerReport, SweepReport};
+use crate::format::measurements::{Moment, RankScores, StragglerReport};
 use crate::model::metric::MetricSummary;
 use crate::model::unit::Unit;
 
@@ -20,8 +20,14 @@ pub enum Chart {
         /// Places across that are pointed out.
         marks: Vec<f64>,
     },
-    /// A value for each two hosts, of which the lowest is the best.
-    HeatMap { title: String, hosts: Vec<String>, matrix: Vec<Vec<Option<f64>>> },
+    HeatMap {
+        title: String,
+        summary: String,
+        rows: Vec<String>,
+        columns: Vec<String>,
+        /// Each with its text, and with how bad it is, from 0 to 1.
+        cells: Vec<Vec<Option<(String, f64)>>>,
+    },
 }
 
 #[derive(Serialize)]
@@ -58,7 +64,7 @@ pub fn of(case: &CaseResult) -> Vec<Chart> {
         charts.push(over_time(report, "individual", |moment| &moment.individual));
     }
     if let Some(report) = &case.sweep {
-        charts.push(heat_map(report));
+        charts.push(super::sweep::heat_map(case, report));
     }
     charts
 }
@@ -115,11 +121,11 @@ fn title(name: &str, unit: &Unit) -> String {
 /// The page draws only the first lines, so flagged ranks come first, and then the slowest.
 fn over_time(report: &StragglerReport, score: &str, scores: fn(&Moment) -> &Vec<Option<f32>>) -> Chart {
     let is_flagged = |rank: &RankScores| report.flagged.contains(&rank.rank);
-    let mut ranks: Vec<&RankScores> = report.ranks.iter().collect();
-    ranks.sort_by(|a, b| a.relative.unwrap_or(1.0).total_cmp(&b.relative.unwrap_or(1.0)));
-    ranks.sort_by_cached_key(|rank| !is_flagged(rank));
-    let line = |rank: &RankScores| {
-        let point = |(window, moment): (u32, _)| Some((window.into(), (*scores(moment).get(rank.rank)?)?.into()));
+    let mut ranks: Vec<(usize, &RankScores)> = report.ranks.iter().enumerate().collect();
+    ranks.sort_by(|(_, a), (_, b)| a.relative.unwrap_or(1.0).total_cmp(&b.relative.unwrap_or(1.0)));
+    ranks.sort_by_cached_key(|(_, rank)| !is_flagged(rank));
+    let line = |(position, rank): (usize, &RankScores)| {
+        let point = |(window, moment): (u32, _)| Some((window.into(), (*scores(moment).get(position)?)?.into()));
         Line {
             name: format!("rank {}{}", rank.rank, if is_flagged(rank) { " (flagged)" } else { "" }),
             points: (1..).zip(&report.history).filter_map(point).collect(),
@@ -132,9 +138,4 @@ fn over_time(report: &StragglerReport, score: &str, scores: fn(&Moment) -> &Vec<
         marks: Vec::new(),
         up: axis(&format!("Score over time: {score}"), Scale::Linear),
     }
-}
-
-fn heat_map(report: &SweepReport) -> Chart {
-    let title = format!("Time for {} bytes (µs)", report.size_bytes);
-    Chart::HeatMap { title, hosts: report.hosts.clone(), matrix: report.matrix.clone() }
 }

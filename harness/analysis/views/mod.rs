@@ -3,5 +3,6 @@
 pub mod charts;
 pub mod history;
 mod metrics;
+mod sweep;
 mod table;
 pub mod text;

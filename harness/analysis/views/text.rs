@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use super::metrics;
-use super::table::{figure, headed, table};
+use super::table::{figure, headed, more_rows};
+use super::{metrics, sweep};
 use crate::analysis;
 use crate::format::case::CaseResult;
-use crate::format::measurements::{Group, Overhead, SectionScores, StragglerReport, SweepReport};
+use crate::format::measurements::{Group, Overhead, SectionScores, StragglerReport, TargetResult};
 use crate::model::metric::SectionKind;
 use crate::model::unit::show_size;
 
@@ -18,13 +18,13 @@ const PRINTED_RANKS: usize = 5;
 
 /// All that a case measured, in lines that end in a newline.
 pub fn measurements(case: &CaseResult, most_rows: usize) -> String {
-    let mut text = String::new();
+    let mut text = targets(case, most_rows);
     if let Some(report) = &case.straggler {
         text += &stragglers(report);
         let declared: Vec<_> = case.metrics.iter().filter(|metric| metric.spread.is_some()).cloned().collect();
         text += &metrics::render(&declared, most_rows);
     } else if let Some(report) = &case.sweep {
-        text += &matrix(report);
+        text += &sweep::text(case, report);
     } else {
         text += &metrics::render(&analysis::metrics::of(case), most_rows);
     }
@@ -78,13 +78,21 @@ fn ranking(
     text
 }
 
-fn matrix(report: &SweepReport) -> String {
-    let hosts = || report.hosts.iter().take(TERMINAL_ROWS).cloned();
-    let row = |(host, times): (String, &Vec<Option<f64>>)| {
-        [host].into_iter().chain(times.iter().take(TERMINAL_ROWS).map(|&time| figure(time))).collect()
+/// One line for each way in which hosts or devices have ended, and for each fact.
+fn targets(case: &CaseResult, most_rows: usize) -> String {
+    let words = |target: &TargetResult| {
+        let detail = if target.reason.is_empty() { &target.last_line } else { &target.reason };
+        // The table of metrics has what such a line says.
+        let is_shown = !detail.is_empty() && (!target.reason.is_empty() || case.metrics.is_empty());
+        if is_shown { format!("{}: {detail}", target.outcome.name()) } else { target.outcome.name().to_owned() }
     };
-    let headings = [format!("us for {} B", report.size_bytes)].into_iter().chain(hosts());
-    table(headings.collect(), hosts().zip(&report.matrix).map(row), TERMINAL_ROWS)
+    let mut groups = analysis::targets::alike(case.targets.iter(), words);
+    groups.sort_by_cached_key(|_, own| !own[0].outcome.is_bad());
+    let mut text: String = case.same.iter().map(|fact| format!("{}\n", fact.description)).collect();
+    for (words, own) in groups.iter().take(most_rows) {
+        let _ = writeln!(text, "{}: {words}", analysis::targets::name_targets(own));
+    }
+    text + &more_rows(groups.len().saturating_sub(most_rows))
 }
 
 fn repeats(groups: &[Group]) -> String {

@@ -46,6 +46,15 @@ fn unix_address(port: u16) -> io::Result<unix::SocketAddr> {
     unix::SocketAddr::from_abstract_name(format!("fabrun-probe-{port}"))
 }
 
+pub fn accept_tcp(address: &str, port: u16, count: usize) -> io::Result<Vec<TcpStream>> {
+    TcpListener::bind(bind_address(address, port))?.incoming().take(count).collect()
+}
+
+pub fn connect_tcp(address: &str, port: u16, count: usize) -> io::Result<Vec<TcpStream>> {
+    let server = resolve(address, port)?;
+    (0..count).map(|_| TcpStream::connect(server)).collect()
+}
+
 impl Channel {
     pub fn accept(transport: Transport, address: &str, port: u16) -> io::Result<Self> {
         match transport {

@@ -1,9 +1,11 @@
-//! `fabrun probe`: latency and bandwidth between two processes, with every byte verified.
+//! `fabrun probe`: latency and bandwidth between two processes, with the bytes verified.
 
 pub mod channel;
+mod fill;
+mod mtu;
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::gpu::{self, DeviceBuffer};
 use crate::builtin::output::say;
@@ -42,6 +44,15 @@ pub struct Probe {
     /// How often the whole table is measured
     #[arg(long, default_value = "1")]
     cycles: u32,
+    /// How long `--mode fill` sends
+    #[arg(long, default_value = "1s", value_parser = crate::yaml::parse_duration)]
+    time: Duration,
+    /// How many streams `--mode fill` has at once
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
+    streams: u8,
+    /// First make sure that the path carries packets of the size that TCP will send
+    #[arg(long)]
+    check_mtu: bool,
     /// Keep this side's buffers in the memory of this CUDA device
     #[arg(long, value_name = "DEVICE")]
     cuda: Option<usize>,
@@ -59,6 +70,8 @@ enum Mode {
     Pingpong,
     /// A window of messages is answered by one byte
     Stream,
+    /// One-way TCP streams for a set time
+    Fill,
 }
 
 pub fn parse_size(text: &str) -> Result<usize, BadValue> {
@@ -103,6 +116,27 @@ impl Peer {
 
 impl Probe {
     pub fn run(&self) -> io::Result<()> {
+        if self.mode != Mode::Fill {
+            return self.time_sizes();
+        }
+        if self.transport != Transport::Tcp || self.cuda.is_some() {
+            return Err(io::Error::other("--mode fill takes TCP and host memory"));
+        }
+        let open = if self.listen { channel::accept_tcp } else { channel::connect_tcp };
+        let streams = open(&self.address, self.port, self.streams.into())?;
+        self.check_mtu(&streams[0])?;
+        if self.listen { fill::receive(&streams, self.seed) } else { fill::send(&streams, self.time, self.seed) }
+    }
+
+    fn check_mtu(&self, stream: &std::net::TcpStream) -> io::Result<()> {
+        match (self.check_mtu, self.listen) {
+            (false, _) => Ok(()),
+            (true, true) => mtu::answer(stream),
+            (true, false) => mtu::check(stream),
+        }
+    }
+
+    fn time_sizes(&self) -> io::Result<()> {
         let largest = if self.transport == Transport::Udp { self.max_size.min(MAX_DATAGRAM) } else { self.max_size };
         if self.min_size > largest {
             return Err(io::Error::other(format!("--min-size is over the largest size, {largest}")));
@@ -115,6 +149,9 @@ impl Probe {
         };
         let open = if self.listen { Channel::accept } else { Channel::connect };
         let channel = open(self.transport, &self.address, self.port)?;
+        if let Channel::Tcp(stream) = &channel {
+            self.check_mtu(stream)?;
+        }
         let mut peer = Peer { channel, block, inbox: vec![0; largest], on_device, sequence: 0 };
 
         say(format!("{:>10} {:>8} {:>12} {:>12}", "bytes", "iters", "usec/xfer", "MB/sec"))?;

@@ -1,6 +1,7 @@
 //! `fabrun worker`: a rank that does verified all-reduces.
 
 mod collective;
+mod cpu;
 mod workload;
 
 use std::io;
@@ -67,7 +68,7 @@ impl Worker {
         let stalls = self.stall_rank == Some(rank) && std::env::var_os("RESTART_COUNT").is_none();
 
         let slowdown = if self.slow_rank == Some(rank) { self.slowdown } else { 1.0 };
-        let mut workload = self.timed.then(|| Workload::new(self.cuda)).transpose()?;
+        let mut workload = self.timed.then(|| Workload::new(rank, self.cuda)).transpose()?;
         // Nobody's clock starts before all have come.
         peers.all_reduce(0, 1)?;
 

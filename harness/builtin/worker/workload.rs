@@ -1,18 +1,15 @@
-//! The timed work of a straggler test: the same on every rank, and short enough to fall between two
-//! interruptions by the scheduler.
+//! The timed work of a straggler test: the same on every rank.
 
-use std::hint::black_box;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
 use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, DriverError, LaunchConfig, PushKernelArg};
 
+use super::cpu::Cpu;
 use crate::builtin::gpu::{self, cuda_error};
 use crate::builtin::output::say;
 
-const CPU_ROUNDS: f64 = 50_000.0;
 const HOST_BYTES: usize = 4 << 20;
 const GPU_THREADS: u32 = 1 << 20;
 const GPU_ROUNDS: f64 = 2000.0;
@@ -23,7 +20,7 @@ pub fn report(section: &str, kind: &str, seconds: f64) -> io::Result<()> {
 }
 
 pub enum Workload {
-    Cpu([Vec<u8>; 2]),
+    Cpu(Box<Cpu>),
     Gpu(Box<Gpu>),
 }
 
@@ -36,9 +33,9 @@ pub struct Gpu {
 }
 
 impl Workload {
-    pub fn new(cuda: Option<usize>) -> io::Result<Self> {
+    pub fn new(rank: usize, cuda: Option<usize>) -> io::Result<Self> {
         let Some(stream) = cuda.map(gpu::open).transpose()? else {
-            return Ok(Self::Cpu([vec![1; HOST_BYTES], vec![2; HOST_BYTES]]));
+            return Ok(Self::Cpu(Box::new(Cpu::new(rank))));
         };
         let prepare = || {
             let kernel = stream.context().load_module(include_str!("spin.ptx").into())?.load_function("spin")?;
@@ -51,15 +48,10 @@ impl Workload {
     /// Does and reports one step, with `slowdown` times the computing.
     pub fn step(&mut self, slowdown: f64) -> io::Result<()> {
         match self {
-            Self::Cpu([from, to]) => {
-                let began = Instant::now();
-                (0..(CPU_ROUNDS * slowdown) as u64)
-                    .fold(1_u64, |value, _| black_box(value.wrapping_mul(value | 1) ^ 5));
-                let (computed, began) = (began.elapsed(), Instant::now());
-                black_box(to).copy_from_slice(from);
-                let copied = began.elapsed();
-                report("compute", "cpu", computed.as_secs_f64())
-                    .and_then(|()| report("memory", "cpu", copied.as_secs_f64()))
+            Self::Cpu(cpu) => {
+                let [computed, copied] = cpu.step(slowdown);
+                report("compute", "cpu", computed.as_secs_f64())?;
+                report("memory", "cpu", copied.as_secs_f64())
             }
             Self::Gpu(gpu) => {
                 let times = gpu.step(((GPU_ROUNDS * slowdown) as u32).max(1)).map_err(cuda_error)?;

@@ -5,8 +5,8 @@ pub mod plan;
 pub mod run;
 
 use super::body::Definition;
+use super::each::{EachKeys, launched_once};
 use super::study::keys::{LaunchKeys, MetricKeys};
-use super::study::metered::launched_once;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
 use keys::{MultinodeKeys, ServerKeys};
@@ -16,6 +16,7 @@ const KEYS: &[KeyGroup] = &[
     KeyGroup::of::<MultinodeKeys>(),
     KeyGroup::of::<MetricKeys>(),
     KeyGroup::of::<LaunchKeys>(),
+    KeyGroup::of::<EachKeys>(),
 ];
 
 pub static UNIT: Definition = Definition { syntax: Syntax::plain(Shape::Unit, KEYS), resolve: launched_once };

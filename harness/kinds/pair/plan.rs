@@ -16,8 +16,8 @@ const DEFAULT_CLIENTS: usize = 2;
 pub struct PairPlan {
     /// `None` for a lone process.
     clients: Option<Clients>,
-    /// What a lone process runs on where `defaults` or a rule gives ranks a device each.
-    per_device: Option<Memory>,
+    /// What a lone process runs on under `each`, or where `defaults` or a rule gives ranks a device each.
+    pub per_device: Option<Memory>,
     pub stops_server: bool,
     pub is_sequential: bool,
 }
@@ -76,7 +76,7 @@ impl PairPlan {
     pub fn place(&self, case: &Resolved, hosts: &[usize]) -> Vec<Placement> {
         let on = |role, host| Placement::new(role, host, self.memory(case, role));
         let Some(clients) = &self.clients else {
-            // Only the plan of a sweep has more than one host here.
+            // Only the plan of a sweep, or of `each`, has more than one host here.
             return hosts.iter().map(|&host| on(Role::Host, host)).collect();
         };
         let is_numbered = case.test.shape == Shape::Multinode;

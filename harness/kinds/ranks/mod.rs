@@ -11,8 +11,8 @@ mod request;
 pub mod supervisor;
 
 use super::body::Definition;
+use super::each::{EachKeys, launched_once};
 use super::study::keys::{LaunchKeys, MetricKeys};
-use super::study::metered::launched_once;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
 use keys::{RankKeys, RecoveryKeys};
@@ -25,6 +25,7 @@ pub static DEFINITION: Definition = Definition {
             KeyGroup::of::<RecoveryKeys>(),
             KeyGroup::of::<MetricKeys>(),
             KeyGroup::of::<LaunchKeys>(),
+            KeyGroup::of::<EachKeys>(),
         ],
     ),
     resolve: launched_once,

@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use crate::analysis::parse::{BadParser, timing_pattern};
 use crate::model::metric::SectionKind;
-use crate::suite::keys::Keys;
+use crate::suite::keys::{Evaluated, Expressions, Keys};
+use crate::suite::template::Template;
 use crate::yaml::{List, Pattern, Seconds, Threshold, inline_schema};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -32,6 +33,10 @@ pub struct StragglerKeys {
     pub threshold: Option<Threshold>,
     /// Against a rank's own history (default 0.75).
     pub individual_threshold: Option<Threshold>,
+    /// In how many launches a rank must be slow to be named (default 1, or 3 for the built-in workload).
+    pub confirm: Option<std::num::NonZeroU16>,
+    /// A rank is compared only with those for which this is the same, such as `{{ rank // 8 }}`.
+    pub peer_group: Option<Template>,
     /// The slowest acceptable median of each section.
     pub floor: IndexMap<String, Seconds>,
     /// Stops the ranks as soon as one is flagged.
@@ -42,7 +47,11 @@ pub struct StragglerKeys {
     pub expect_report: List<Pattern>,
 }
 
-impl Keys for StragglerKeys {}
+impl Keys for StragglerKeys {
+    fn expressions(&self, found: &mut Expressions) {
+        found.add_texts("peer_group", Evaluated::AtLaunch, &self.peer_group);
+    }
+}
 
 /// A regex with a group named `seconds`, `ms`, `us` or `ns`, and perhaps one named `section`.
 #[derive(Debug, Clone, Deserialize)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::agent::command::OWN_NAME;
-use crate::analysis::straggler::Detector;
+use crate::analysis::straggler::{Assessment, Detector};
 use crate::analysis::views::text;
 use crate::execute::abort::Abort;
 use crate::execute::process_set::ProcessSet;
@@ -15,7 +15,6 @@ use crate::host::fleet::Fleet;
 use crate::kinds::ranks::group::RankGroup;
 use crate::model::Memory;
 use crate::model::ranks::RankState;
-use crate::model::verdict::Verdict;
 use crate::sys::lock;
 
 const STALL_AFTER: Duration = Duration::from_secs(10);
@@ -47,7 +46,7 @@ pub struct Monitor {
     arrivals: Vec<Option<Arrivals>>,
     /// By rank. It is taken when a rank is first flagged, since a GPU at rest is not throttled.
     evidence: HashMap<usize, String>,
-    pub log: PathBuf,
+    log: PathBuf,
     /// The ranks that had long been silent at `max_time`.
     pub stalled: Vec<usize>,
 }
@@ -101,13 +100,15 @@ impl Monitor {
         Ok(true)
     }
 
-    /// The final report, and the verdict apart from any flagged ranks.
-    pub fn finish(&mut self, processes: &ProcessSet, group: &RankGroup) -> Result<(StragglerReport, Verdict), Abort> {
+    pub fn finish(mut self, processes: &ProcessSet, group: &RankGroup) -> Result<Assessment, Abort> {
         self.take_samples(group);
-        let (mut report, otherwise) = self.detector.finish();
-        self.publish(&mut report, "over the whole run", processes, group)?;
-        report.log = Some(self.log.clone());
-        Ok((report, otherwise))
+        let mut assessment = std::mem::replace(&mut self.detector, Detector::new(Default::default())).finish();
+        if self.is_crowded {
+            assessment.suspects.clear();
+        }
+        self.publish(&mut assessment.report, "over the whole run", processes, group)?;
+        assessment.report.log = Some(self.log);
+        Ok(assessment)
     }
 
     fn take_samples(&mut self, group: &RankGroup) {

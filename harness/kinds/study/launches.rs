@@ -25,6 +25,8 @@ pub struct Launches<'a> {
     launcher: Launcher<'a>,
     /// How often each variant is launched, before any repeat or confirmation.
     pub count: usize,
+    /// No more are to be made.
+    pub is_closed: bool,
     pub done: Vec<Launched>,
     /// The skip of each variant that has skipped.
     pub skips: Vec<Option<Verdict>>,
@@ -35,7 +37,15 @@ impl<'a> Launches<'a> {
         let settings = &attempt.context().settings;
         let baseline = settings.baseline.as_ref().and_then(|earlier| earlier.baseline_of(attempt.id));
         let count = plan.launch_count(settings, baseline.as_ref());
-        Self { plan, attempt, launcher, count, done: Vec::new(), skips: vec![None; plan.variants.len()] }
+        Self {
+            plan,
+            attempt,
+            launcher,
+            count,
+            is_closed: false,
+            done: Vec::new(),
+            skips: vec![None; plan.variants.len()],
+        }
     }
 
     /// Runs the warm-ups, and those of the launches that count which are not done yet.
@@ -87,7 +97,7 @@ impl<'a> Launches<'a> {
 
     pub fn launch_each(&mut self, variants: &[usize], phase: Phase, result: &mut CaseResult) -> Result<(), Abort> {
         for &position in variants {
-            if self.skips[position].is_none() {
+            if self.skips[position].is_none() && !self.is_closed {
                 self.launch(position, phase, result)?;
             }
         }

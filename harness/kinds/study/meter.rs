@@ -23,13 +23,14 @@ use crate::model::finding::Code;
 use crate::model::metric::{Sample, Source};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 use crate::plan::case::Case;
-use crate::plan::launch::{Commands, Launch};
+use crate::plan::launch::{Addresses, Commands, Launch};
 use crate::suite::template::Template;
 
 /// Of each process of a launch.
 const MAX_PARSED_BYTES: u64 = 256 << 20;
 /// A report keeps about so many processes, those of failed launches first. All logs stay on disk.
 const MAX_REPORTED_PROCESSES: usize = 1000;
+const MAX_LINE_BYTES: usize = 200;
 
 /// Where a launch's samples are, and how they are read.
 #[derive(Default)]
@@ -68,6 +69,25 @@ impl Measured {
         Self::without_samples(verdict, details)
     }
 
+    /// The last line of the output, of a process that failed if there is one. Clients come before their server.
+    pub fn last_line(&self) -> &str {
+        let processes = self.details.processes.iter().rev();
+        let failed = processes.clone().filter(|process| process.exit_code != Some(0));
+        let mut lines = failed
+            .chain(processes)
+            .filter_map(|process| process.output.lines().map(str::trim).rfind(|it| !it.is_empty()));
+        let line = lines.next().unwrap_or_default();
+        &line[..line.floor_char_boundary(MAX_LINE_BYTES)]
+    }
+
+    /// Its reason, with what its program last said where an exit code would be all.
+    pub fn trouble_in_words(&self) -> String {
+        match (self.verdict.cause, self.last_line()) {
+            (Some(Cause::ExitCode), line) if !line.is_empty() => format!("{} ({line})", self.verdict.reason),
+            _ => self.verdict.reason.clone(),
+        }
+    }
+
     /// Adds its processes and warnings to the case's. Those of a failed launch go first.
     pub fn report_to(&self, result: &mut CaseResult) {
         let processes = self.details.processes.iter().cloned();
@@ -92,10 +112,16 @@ impl Meter {
         Ok(Self { declarations: Declarations::of(case)?, output_file })
     }
 
-    pub fn measure(&self, workload: &Workload, launch: &Attempt) -> Result<Measured, Abort> {
+    pub fn measure(
+        &self,
+        workload: &Workload,
+        launch: &Attempt,
+        addresses: Option<&Addresses>,
+    ) -> Result<Measured, Abort> {
         let mut details = CaseResult::default();
         let mut file_text = None;
-        let ran = workload.reserve(launch, &mut details.warnings).and_then(|reservation| {
+        let ran = workload.reserve(launch, &mut details.warnings).and_then(|mut reservation| {
+            reservation.use_addresses(addresses);
             reservation.run(launch, &mut details, |processes, launches, details| {
                 let file = self.clear_output_file(launch.context(), workload, &launches)?;
                 let verdict = workload.run_processes(processes, launches, details)?;

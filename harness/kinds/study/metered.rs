@@ -3,13 +3,12 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::gates;
 use super::keys::{LaunchKeys, MetricKeys};
 use super::launches::Launches;
-use super::meter::{Measured, cannot_read};
+use super::meter::{Measured, Meter, cannot_read};
 use super::plan::Plan;
 use crate::analysis::gates::gravest;
 use crate::analysis::parse::declared::has_metric_line;
@@ -27,17 +26,55 @@ use crate::model::metric::Variant;
 use crate::model::verdict::Verdict;
 use crate::plan::case::Case;
 use crate::plan::demand::Demand;
-use crate::plan::resolved::Resolved;
 use crate::stored::artefacts::{Launched, Phase};
 use crate::yaml::field_names;
 
+/// Without a meter, only the program's `@fabrun` lines are looked for.
+pub struct LogReader<'a>(pub Option<&'a Meter>);
+
+impl LogReader<'_> {
+    /// The samples in the logs of a launch that has ended so.
+    pub fn read(&self, verdict: Verdict, details: CaseResult) -> Measured {
+        let processes = &details.processes;
+        let reading = match self.0 {
+            Some(meter) if verdict.is_pass() => meter.read_logs(processes),
+            None if verdict.is_pass() && processes.iter().any(|process| process.may_have_metric_lines) => {
+                Meter::default().read(processes, processes.len(), metric_lines)
+            }
+            _ => return Measured::without_samples(verdict, details),
+        };
+        match reading {
+            Ok(reading) => Measured::new(verdict, reading, details),
+            Err(unreadable) => Measured::without_samples(unreadable, details),
+        }
+    }
+}
+
+/// A body whose output can be read for metrics.
+pub trait Measurable: Body {
+    /// Makes one attempt, and enters all but the samples in the result.
+    fn measure(&self, reader: &LogReader, attempt: &Attempt, result: &mut CaseResult) -> Result<Measured, Abort> {
+        let verdict = self.run(attempt, result)?;
+        let mut measured = reader.read(verdict, std::mem::take(result));
+        std::mem::swap(result, &mut measured.details);
+        Ok(measured)
+    }
+
+    /// The last word, once the gates have had theirs.
+    fn conclude(&self, verdict: Verdict, _result: &mut CaseResult) -> Verdict {
+        verdict
+    }
+}
+
+impl Measurable for Workload {}
+
 pub struct Metered<B> {
     body: B,
-    /// Without one, only the program's `@fabrun` lines are looked for.
+    /// For a case that says anything of metrics.
     plan: Option<Box<Plan>>,
 }
 
-impl<B: Body> Metered<B> {
+impl<B: Measurable> Metered<B> {
     pub fn new(case: &Case, body: B) -> Result<Self, InputError> {
         // `parser` or `limits` among a file's defaults, or in a rule, may be meant for its benchmarks alone.
         let is_own = |key: &&str| case.test.own.has_other_key(key);
@@ -46,43 +83,34 @@ impl<B: Body> Metered<B> {
         Ok(Self { body, plan: if is_declared { Some(Box::new(Plan::declared(case)?)) } else { None } })
     }
 
-    fn measure(&self, plan: &Plan, verdict: Verdict, processes: &[ProcessRecord]) -> Measured {
-        let meter = &plan.variants[0].meter;
-        let reading = match self.plan {
-            Some(_) => meter.read_logs(processes),
-            None => meter.read(processes, processes.len(), metric_lines),
-        };
-        match reading {
-            Ok(reading) => Measured::new(verdict, reading, CaseResult::default()),
-            Err(unreadable) => Measured::without_samples(unreadable, CaseResult::default()),
-        }
+    fn reader(&self) -> LogReader<'_> {
+        LogReader(self.plan.as_ref().map(|plan| &plan.variants[0].meter))
     }
 
-    fn launch_again(&self, plan: &Plan, launch: &Attempt) -> Result<Measured, Abort> {
+    fn launch_again(&self, launch: &Attempt) -> Result<Measured, Abort> {
         let mut details = CaseResult::default();
-        match self.body.run(launch, &mut details) {
-            Ok(verdict) if verdict.is_pass() => {
-                let measured = self.measure(plan, verdict, &details.processes);
-                Ok(Measured { details, ..measured })
-            }
-            Ok(verdict) | Err(Abort::Verdict(verdict)) => Ok(Measured::without_samples(verdict, details)),
+        match self.body.measure(&self.reader(), launch, &mut details) {
+            Ok(measured) => Ok(Measured { details, ..measured }),
+            Err(Abort::Verdict(verdict)) => Ok(Measured::without_samples(verdict, details)),
             Err(abort) => Err(abort),
         }
     }
 
-    /// Judges the first launch's samples, and any more that it takes.
+    /// Judges the first launch's samples, and any more that it takes. One that has failed in part gets no more.
     fn study(
         &self,
-        plan: &Plan,
         first: Launched,
+        has_failed: bool,
         attempt: &Attempt,
         result: &mut CaseResult,
     ) -> Result<Option<Verdict>, Abort> {
-        let launcher = |_, launch: &Attempt| self.launch_again(plan, launch);
-        let mut launches = Launches::new(plan, attempt, &launcher);
+        let undeclared = Plan::undeclared();
+        let launcher = |_, launch: &Attempt| self.launch_again(launch);
+        let mut launches = Launches::new(self.plan.as_deref().unwrap_or(&undeclared), attempt, &launcher);
         launches.done.push(first);
+        launches.is_closed = has_failed;
         let mut _held = None;
-        if launches.count > 1 || attempt.context().settings.baseline.is_some() {
+        if !has_failed && (launches.count > 1 || attempt.context().settings.baseline.is_some()) {
             // It has run once, so it can no longer give way to another case.
             let assignment =
                 Assignment { patience: Patience::waiting_from(Instant::now()), ..attempt.assignment.clone() };
@@ -99,7 +127,7 @@ impl<B: Body> Metered<B> {
     }
 }
 
-impl<B: Body> Body for Metered<B> {
+impl<B: Measurable> Body for Metered<B> {
     fn workloads(&self) -> &[Workload] {
         self.body.workloads()
     }
@@ -110,26 +138,14 @@ impl<B: Body> Body for Metered<B> {
 
     fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort> {
         let started = chrono::Utc::now();
-        let verdict = self.body.run(attempt, result)?;
-        if !verdict.is_pass() || (self.plan.is_none() && !result.processes.iter().any(|it| it.may_have_metric_lines)) {
-            return Ok(verdict);
+        let Measured { mut verdict, samples, .. } = self.body.measure(&self.reader(), attempt, result)?;
+        if !samples.is_empty() {
+            let processes = result.processes.clone();
+            let first = Launched { phase: Phase::Original, started, variant: Variant::new(), samples, processes };
+            verdict = self.study(first, verdict.outcome.is_bad(), attempt, result)?.unwrap_or(verdict);
         }
-        let undeclared = Plan::undeclared();
-        let plan = self.plan.as_deref().unwrap_or(&undeclared);
-        let Measured { verdict, samples, mut details } = self.measure(plan, verdict, &result.processes);
-        result.warnings.append(&mut details.warnings);
-        if samples.is_empty() {
-            return Ok(verdict);
-        }
-        let processes = result.processes.clone();
-        let first = Launched { phase: Phase::Original, started, variant: Variant::new(), samples, processes };
-        Ok(self.study(plan, first, attempt, result)?.unwrap_or(verdict))
+        Ok(self.body.conclude(verdict, result))
     }
-}
-
-/// The body of a kind that launches its processes once, and judges their exits and output.
-pub fn launched_once(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
-    Ok(Box::new(Metered::new(case, Workload::new(case.clone())?)?))
 }
 
 /// A log of any size may have them.

@@ -12,6 +12,10 @@ use crate::yaml::Threshold;
 pub struct SweepKeys {
     /// In a sweep: `pairs` (the default) or `hosts`.
     pub over: Option<Template>,
+    /// In a sweep: with how many partners each host is measured at first: `all` (the default), `auto`, or a number.
+    pub rounds: Option<Template>,
+    /// In a sweep: the network interface whose address each host is reached by.
+    pub interface: Option<Template>,
     /// In a sweep: the metric that is compared, where there are several.
     pub metric: Option<String>,
     /// Against the typical rank (default 0.92), or in a sweep against a good pair (default 0.7).
@@ -21,5 +25,7 @@ pub struct SweepKeys {
 impl Keys for SweepKeys {
     fn expressions(&self, found: &mut Expressions) {
         found.add_texts("over", Evaluated::WhenPlanned, &self.over);
+        found.add_texts("rounds", Evaluated::WhenPlanned, &self.rounds);
+        found.add_texts("interface", Evaluated::WhenPlanned, &self.interface);
     }
 }

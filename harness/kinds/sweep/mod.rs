@@ -1,9 +1,9 @@
-//! The kind `sweep`: a benchmark on each host or each pair of hosts, to find the slow one.
+//! The kind `sweep`: a benchmark on each host or on pairs of hosts, to find what is slow.
 
 mod keys;
-mod report;
 mod rounds;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,29 +15,31 @@ use super::study::meter::Meter;
 use super::workload::Workload;
 use crate::analysis::captions::Captions;
 use crate::analysis::gates::gravest;
-use crate::analysis::{metrics, sweep};
+use crate::analysis::sweep::{self, DEFAULT_THRESHOLD, Layout, Sweep};
 use crate::execute::abort::Abort;
 use crate::execute::attempt::Attempt;
 use crate::execute::reservation::hold_hosts;
 use crate::format::case::CaseResult;
+use crate::host::names;
 use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::finding::{Code, Finding, Subject};
-use crate::model::metric::Variant;
-use crate::model::verdict::{Cause, Verdict};
+use crate::model::host_ranges::natural_order;
+use crate::model::metric::{MetricSummary, Variant};
+use crate::model::verdict::{Cause, Outcome, Verdict};
 use crate::plan::demand::{Demand, HostsWanted};
+use crate::plan::launch::Addresses;
 use crate::plan::resolved::Resolved;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
+use crate::suite::template::Template;
 use keys::SweepKeys;
 use rounds::Rounds;
-
-const THRESHOLD: f64 = 0.7;
 
 pub static DEFINITION: Definition = Definition {
     syntax: Syntax {
         shape: None,
-        convention: "probe",
+        convention: "sweep_probe",
         has_variants: false,
         keys: &[
             KeyGroup::of::<ServerKeys>(),
@@ -51,36 +53,53 @@ pub static DEFINITION: Definition = Definition {
     resolve,
 };
 
-struct Sweep {
+pub struct SweepPlan {
     workload: Workload,
     meter: Meter,
-    /// Otherwise it goes over each host alone.
-    is_over_pairs: bool,
-    threshold: f64,
+    layout: Layout,
+    rounds: sweep::Rounds,
+    interface: Option<String>,
     metric: Option<String>,
+    threshold: f64,
 }
 
 fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
     let keys = case.keys::<SweepKeys>()?;
-    let over = keys.last(|keys| keys.over.as_ref()).map(|over| case.text("over", over)).transpose()?;
-    let is_lone = case.test.shape == Shape::Unit;
-    let is_over_pairs = match over.as_deref() {
-        None => !is_lone,
-        Some("hosts") => false,
-        Some("pairs") if is_lone => return Err(case.error_at("over", "a lone program cannot measure a pair of hosts")),
-        Some("pairs") => true,
-        Some(other) => return Err(case.error_at("over", format!("`over` is `pairs` or `hosts`, not `{other}`"))),
+    let text = |key, template: Option<&Template>| template.map(|template| case.text(key, template)).transpose();
+    let layout = match (text("over", keys.last(|keys| keys.over.as_ref()))?.as_deref(), case.test.shape) {
+        (Some("hosts"), _) | (None, Shape::Unit) => Layout::Hosts,
+        (Some("pairs"), Shape::Unit) => {
+            return Err(case.error_at("over", "a lone program cannot measure a pair of hosts"));
+        }
+        (Some("pairs") | None, Shape::Ranks) => Layout::Pairs,
+        (Some("pairs") | None, _) => Layout::Directed,
+        (Some(other), _) => return Err(case.error_at("over", format!("`over` is `pairs` or `hosts`, not `{other}`"))),
     };
-    Ok(Box::new(Sweep {
+    let rounds = match text("rounds", keys.last(|keys| keys.rounds.as_ref()))?.as_deref() {
+        None | Some("all") => sweep::Rounds::All,
+        Some("auto") => sweep::Rounds::Auto,
+        Some(other) => match other.parse() {
+            Ok(count @ 1..=10_000) => sweep::Rounds::Count(count),
+            _ => {
+                return Err(case.error_at(
+                    "rounds",
+                    format!("`rounds` is `all`, `auto` or a number from 1 to 10000, not `{other}`"),
+                ));
+            }
+        },
+    };
+    Ok(Box::new(SweepPlan {
         workload: Workload::new(case.clone())?,
         meter: Meter::new(case)?,
-        is_over_pairs,
+        layout,
+        rounds,
+        interface: text("interface", keys.last(|keys| keys.interface.as_ref()))?.filter(|name| !name.is_empty()),
         metric: keys.last(|keys| keys.metric.clone()),
-        threshold: keys.last(|keys| keys.threshold).map_or(THRESHOLD, |threshold| threshold.0),
+        threshold: keys.last(|keys| keys.threshold).map_or(DEFAULT_THRESHOLD, |threshold| threshold.0),
     }))
 }
 
-impl Body for Sweep {
+impl Body for SweepPlan {
     fn workloads(&self) -> &[Workload] {
         std::slice::from_ref(&self.workload)
     }
@@ -91,34 +110,95 @@ impl Body for Sweep {
     }
 
     fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort> {
-        let count = attempt.assignment.hosts.len();
-        if self.is_over_pairs && count < 2 {
+        let fleet = &attempt.context().fleet;
+        if self.layout != Layout::Hosts && fleet.hosts.len() < 2 {
             return Ok(Verdict::skip(Cause::Requirement, "a sweep over pairs needs two hosts or more"));
         }
         let _held = hold_hosts(attempt, &self.workload.case, self.demand().is_exclusive)?;
-        let first_pass = if self.is_over_pairs { sweep::rounds(count) } else { sweep::each_alone(count) };
-        let began = Instant::now();
-        let mut rounds = Rounds::new(&self.workload, &self.meter, self.metric.as_deref(), attempt);
-        let found = sweep::sweep(&first_pass, self.threshold, &mut |round| rounds.measure(round, result));
-        result.add_time(began.elapsed());
-        result.metrics = metrics::summarize(rounds.samples.iter().map(Vec::as_slice));
-        let mut verdict = report::conclude(&found?, &rounds, result);
-        let captions = Captions::of(&result.metrics);
-        let limits = self.meter.declarations.limits.iter();
-        let missed: Vec<Verdict> =
-            limits.flat_map(|it| it.judge(&mut result.metrics, &Variant::new(), &captions)).collect();
-        if let Some(objection) = gravest(&missed).filter(|_| verdict.is_pass()) {
-            verdict = objection;
-        }
+        result.findings.extend(attempt.unreachable_hosts());
+        // The verdict must not depend on the order in which they were listed.
+        let mut hosts = attempt.assignment.hosts.clone();
+        hosts.sort_by_cached_key(|&host| natural_order(fleet[host].name()));
+        let addresses =
+            self.interface.as_ref().map(|name| find_addresses(attempt, name, &mut hosts, result)).transpose()?;
 
-        // A sweep speaks for all hosts, so it cannot pass without one.
-        let missing = attempt.context().fleet.names_except(&attempt.assignment.hosts);
-        for name in &missing {
-            result.findings.push(Finding::new(Subject::Host, vec![name.clone()], Code::Unreachable, "not measured"));
+        let began = Instant::now();
+        let mut sweep = Sweep::new(
+            self.layout,
+            hosts.iter().map(|&host| fleet[host].spec.switch.clone()).collect(),
+            self.threshold,
+        );
+        let mut rounds = Rounds::new(self, attempt, &hosts, addresses, result);
+        let ended = if hosts.is_empty() { Ok(()) } else { sweep.run(self.rounds, &mut rounds) };
+        let Rounds { record, first_trouble, .. } = rounds;
+        result.add_time(began.elapsed());
+        if let Some(trouble) =
+            first_trouble.as_ref().filter(|it| record.samples.is_empty() && it.outcome != Outcome::Failed)
+        {
+            return ended.map(|()| trouble.clone());
         }
-        if missing.is_empty() || !verdict.is_pass() {
+        let mut verdict = sweep.conclude(&record, result);
+        ended?;
+        if verdict.cause == Some(Cause::ExitCode) {
+            verdict.cause = first_trouble.and_then(|trouble| trouble.cause).or(Some(Cause::BadMeasurement));
+        }
+        if verdict.outcome == Outcome::Failed {
             return Ok(verdict);
         }
-        Ok(Verdict::error(Cause::Unreachable, format!("{} of the hosts could not be measured", missing.len())))
+        let objections = self.other_objections(record.metric.as_ref(), result);
+        Ok(gravest(&objections).filter(|it| verdict.is_pass() || it.outcome.is_bad()).unwrap_or(verdict))
     }
+}
+
+impl SweepPlan {
+    /// Those of the gates that the sweep itself has not held the paths to.
+    fn other_objections(&self, compared: Option<&MetricSummary>, result: &mut CaseResult) -> Vec<Verdict> {
+        let mut metrics = std::mem::take(&mut result.metrics);
+        let captions = Captions::of(&metrics);
+        let declarations = &self.meter.declarations;
+        let mut objections = declarations.judge_peers(&mut metrics, result);
+        // Limits among a file's defaults may be meant for other sizes, in its benchmarks.
+        let are_own = self.workload.case.test.own.has_other_key("limits");
+        for limit in &declarations.limits {
+            let is_held =
+                compared.is_some_and(|metric| limit.bounds().all(|bound| limit.is_worst_allowed(&bound, metric)));
+            if !is_held && (are_own || metrics.iter().any(|metric| limit.matches(&metric.labels))) {
+                objections.extend(limit.judge(&mut metrics, &Variant::new(), &captions));
+            }
+        }
+        result.metrics = metrics;
+        objections
+    }
+}
+
+/// A host that lacks the interface is a finding, and is left out.
+fn find_addresses(
+    attempt: &Attempt,
+    interface: &str,
+    hosts: &mut Vec<usize>,
+    result: &mut CaseResult,
+) -> Result<Addresses, Abort> {
+    let fleet = &attempt.context().fleet;
+    let answers = fleet.map("asking for addresses", hosts, |&host| names::address_on(&fleet[host], interface));
+    let mut addresses = HashMap::new();
+    let mut lacking = Vec::new();
+    for (&host, answer) in hosts.iter().zip(answers) {
+        match answer? {
+            Some(address) => drop(addresses.insert(host, address.to_string())),
+            None => lacking.push(fleet[host].name().to_owned()),
+        }
+    }
+    if addresses.is_empty() {
+        return Err(Abort::error(Cause::Input, format!("no host has an address on `{interface}`")));
+    }
+    for name in lacking {
+        result.findings.push(Finding::new(
+            Subject::Host,
+            vec![name],
+            Code::Failed,
+            format!("it has no address on `{interface}`"),
+        ));
+    }
+    hosts.retain(|host| addresses.contains_key(host));
+    Ok(Arc::new(addresses))
 }

@@ -1,97 +1,153 @@
-//! Launches a sweep's rounds.
+//! Launches a sweep's rounds, and says how they go.
 
-use crate::analysis::metrics;
-use crate::analysis::sweep::Hosts;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::SweepPlan;
+use crate::analysis::gates::limits::Bound;
+use crate::analysis::sweep::report::{Record, cost_of};
+use crate::analysis::sweep::{Measurer, Path, Trial};
 use crate::execute::abort::Abort;
 use crate::execute::attempt::Attempt;
 use crate::format::case::CaseResult;
-use crate::kinds::study::meter::{Measured, Meter};
-use crate::kinds::workload::{Layout, Workload};
+use crate::kinds::study::meter::Measured;
+use crate::kinds::workload::Layout;
 use crate::model::Memory;
-use crate::model::metric::{Better, Metric, MetricSummary, Sample};
+use crate::model::metric::Better;
 use crate::model::verdict::{Cause, Outcome, Verdict};
+use crate::plan::launch::Addresses;
+
+/// After so many launches, the logs of those that went well are removed.
+const MOST_KEPT_LAUNCHES: usize = 256;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Rounds<'a> {
-    workload: &'a Workload,
-    meter: &'a Meter,
-    wanted: Option<&'a str>,
+    plan: &'a SweepPlan,
     attempt: &'a Attempt<'a>,
-    launched: usize,
-    /// The size that is compared: the largest of most launches in the first round.
-    pub size_bytes: Option<u64>,
-    /// Those of each launch at that size.
-    pub samples: Vec<Vec<Sample>>,
-    /// One of the figures that are compared.
-    pub compared: Option<MetricSummary>,
-    /// The launches that failed or skipped.
-    pub troubles: Vec<(Hosts, Verdict)>,
+    /// By their positions in the sweep.
+    hosts: &'a [usize],
+    addresses: Option<Addresses>,
+    pub result: &'a mut CaseResult,
+    pub record: Record,
+    /// The verdict on the first launch that failed, or else on the first that skipped.
+    pub first_trouble: Option<Verdict>,
+    rounds: usize,
+    launches: usize,
+    last_note: Option<Instant>,
+}
+
+impl Measurer for Rounds<'_> {
+    type Error = Abort;
+
+    fn measure(&mut self, paths: &[Path], first_pass: Option<usize>) -> Result<Vec<Trial>, Abort> {
+        self.rounds += 1;
+        let title = match first_pass {
+            Some(count) => format!("round {} of {count}", self.rounds),
+            None => format!("round {}, to confirm", self.rounds),
+        };
+        let all = self.attempt.context().fleet.map(&title, paths, |&path| self.launch(path));
+        self.record.settle_size(all.iter().flatten().map(|measured| measured.samples.as_slice()));
+        let mut trials = Vec::new();
+        let mut reports = Vec::new();
+        for (&path, measured) in paths.iter().zip(all) {
+            match measured {
+                Ok(mut measured) => {
+                    let cost = self.cost(path, &mut measured)?;
+                    trials.push(Trial::Cost(cost));
+                    reports.push((path, cost, measured));
+                }
+                Err(abort) => trials.push(Trial::Lost(self.lose_host(path, abort)?)),
+            }
+        }
+        self.journal(&reports).map_err(|error| Abort::cannot_write(&self.attempt.logs, &error))?;
+        let failed = reports.iter().filter(|(_, cost, _)| cost.is_infinite()).count();
+        self.keep_what_matters(reports, first_pass.is_some());
+        if self.last_note.is_none_or(|last| last.elapsed() >= PROGRESS_INTERVAL) {
+            self.last_note = Some(Instant::now());
+            self.attempt.context().note(format!(
+                "{}, {title}: {} launched, {failed} failed",
+                self.attempt.id,
+                paths.len()
+            ));
+        }
+        Ok(trials)
+    }
+
+    fn limit(&self) -> Option<f64> {
+        let better = self.record.metric.as_ref()?.better;
+        self.bounds().map(|bound| cost_of(better, bound.quantity.in_base_unit())).reduce(f64::min)
+    }
 }
 
 impl<'a> Rounds<'a> {
-    pub fn new(workload: &'a Workload, meter: &'a Meter, wanted: Option<&'a str>, attempt: &'a Attempt) -> Self {
+    pub fn new(
+        plan: &'a SweepPlan,
+        attempt: &'a Attempt,
+        hosts: &'a [usize],
+        addresses: Option<Addresses>,
+        result: &'a mut CaseResult,
+    ) -> Self {
+        let names = hosts.iter().map(|&host| attempt.context().fleet[host].name().to_owned()).collect();
+        let record = Record { names, ..Record::default() };
         Self {
-            workload,
-            meter,
-            wanted,
+            plan,
             attempt,
-            compared: None,
-            launched: 0,
-            size_bytes: None,
-            samples: Vec::new(),
-            troubles: Vec::new(),
+            hosts,
+            addresses,
+            result,
+            record,
+            first_trouble: None,
+            rounds: 0,
+            launches: 0,
+            last_note: None,
         }
     }
 
-    /// The names of hosts that are given by their positions in the sweep.
-    pub fn names(&self, set: &[usize]) -> Vec<String> {
-        let fleet = &self.attempt.context().fleet;
-        set.iter().map(|&position| fleet[self.attempt.assignment.hosts[position]].name().to_owned()).collect()
+    /// Those of the test's limits that say how bad the compared figure may be.
+    pub fn bounds(&self) -> impl Iterator<Item = Bound<'a>> {
+        let limits = self.plan.meter.declarations.limits.iter();
+        limits.flat_map(|limit| {
+            limit
+                .bounds()
+                .filter(|bound| self.record.metric.as_ref().is_some_and(|it| limit.is_worst_allowed(bound, it)))
+        })
     }
 
-    pub fn host_count(&self) -> usize {
-        self.attempt.assignment.hosts.len()
-    }
-
-    /// Each set's cost: a time in microseconds, or the inverse of a rate. One that cannot run what the others can takes for ever.
-    pub fn measure(&mut self, round: &[Hosts], result: &mut CaseResult) -> Result<Vec<f64>, Abort> {
-        self.launched += 1;
-        let all = self.attempt.context().fleet.map(&format!("round {}", self.launched), round, |set| self.launch(set));
-        if self.size_bytes.is_none() {
-            self.size_bytes = usual_size(all.iter().flatten());
+    fn name(&self, (from, to): Path) -> String {
+        let names = &self.record.names;
+        if from == to {
+            format!("round {} {}", self.rounds, names[from])
+        } else {
+            format!("round {} {} {}", self.rounds, names[from], names[to])
         }
-        let mut times = Vec::new();
-        for (set, measured) in round.iter().zip(all) {
-            let measured = measured?;
-            measured.report_to(result);
-            match self.compared_time(&measured) {
-                Ok(time) => times.push(time),
-                Err(verdict) if matches!(verdict.outcome, Outcome::Failed | Outcome::Skipped) => {
-                    self.troubles.push((set.clone(), verdict));
-                    times.push(f64::INFINITY);
-                }
-                Err(verdict) => return Err(Abort::Verdict(verdict)),
-            }
-        }
-        Ok(times)
     }
 
-    fn launch(&self, set: &[usize]) -> Result<Measured, Abort> {
-        let hosts: Vec<usize> = set.iter().map(|&position| self.attempt.assignment.hosts[position]).collect();
-        let name = format!("round {} {}", self.launched, self.names(set).join(" "));
-        let launch = self.attempt.launch(&name, hosts);
-        match self.check_devices(&launch).and_then(|()| self.meter.measure(self.workload, &launch)) {
-            Err(Abort::Verdict(verdict)) => Ok(Measured::without_samples(verdict, CaseResult::default())),
+    fn launch(&self, (from, to): Path) -> Result<Measured, Abort> {
+        // The server's host comes first. Ranks have the lower position first.
+        let mut hosts = vec![self.hosts[to], self.hosts[from]];
+        if matches!(self.plan.workload.layout, Layout::Ranks(_)) {
+            hosts.reverse();
+        }
+        hosts.dedup();
+        let launch = self.attempt.launch(&self.name((from, to)), hosts);
+        let plan = self.plan;
+        let measured = self
+            .check_devices(&launch)
+            .and_then(|()| plan.meter.measure(&plan.workload, &launch, self.addresses.as_ref()));
+        let verdict = match measured {
+            Err(Abort::Verdict(verdict)) => verdict,
             // To a sweep, that is one more way for a host to be bad.
-            Err(Abort::NotStarted(error)) if error.is_retryable() => {
-                Ok(Measured::without_samples(Verdict::fail(Cause::Start, error.to_string()), CaseResult::default()))
-            }
-            other => other,
-        }
+            Err(Abort::NotStarted(error)) if error.is_retryable() => Verdict::fail(Cause::Start, error.to_string()),
+            other => return other,
+        };
+        Ok(Measured::without_samples(verdict, CaseResult::default()))
     }
 
     /// Ranks go where the devices are, and one host must not be measured in the name of two.
     fn check_devices(&self, launch: &Attempt) -> Result<(), Abort> {
-        let Layout::Ranks(plan) = &self.workload.layout else { return Ok(()) };
+        let Layout::Ranks(plan) = &self.plan.workload.layout else { return Ok(()) };
         for &host in &launch.assignment.hosts {
             if plan.request.memory != Memory::Host && plan.capacity(launch.context(), host)?.devices == 0 {
                 return Err(plan.no_device(launch.context(), &[host]));
@@ -100,59 +156,66 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    fn compared_time(&mut self, measured: &Measured) -> Result<f64, Verdict> {
-        let Some(size) = largest_size(measured) else {
-            return Err(measured.verdict.clone());
+    /// One that cannot run what the others can costs without end. A fault of the test or of this machine ends the sweep.
+    fn cost(&mut self, path: Path, measured: &mut Measured) -> Result<f64, Abort> {
+        let verdict = &measured.verdict;
+        if verdict.is_pass() {
+            let cost = self.record.add(path, std::mem::take(&mut measured.samples), self.plan.metric.as_deref());
+            return cost.map_err(|why| Abort::error(Cause::Input, why.to_string()));
+        }
+        if matches!(verdict.cause, Some(Cause::Input | Cause::Io | Cause::Internal | Cause::Lease)) {
+            return Err(Abort::Verdict(verdict.clone()));
+        }
+        if self.first_trouble.as_ref().is_none_or(|first| first.outcome == Outcome::Skipped && verdict.outcome.is_bad())
+        {
+            self.first_trouble = Some(verdict.clone());
+        }
+        Ok(self.record.fail(path, measured.trouble_in_words()))
+    }
+
+    /// Returns the host's position.
+    fn lose_host(&mut self, (from, to): Path, abort: Abort) -> Result<usize, Abort> {
+        let Abort::Lost(lost) = &abort else { return Err(abort) };
+        let Some(position) = [from, to].into_iter().find(|&it| self.record.names[it] == lost.host) else {
+            return Err(abort);
         };
-        if self.size_bytes != Some(size) {
-            return Err(Verdict::fail(
-                Cause::BadMeasurement,
-                format!("its largest size is {size} B, unlike the others'"),
-            ));
+        self.record.losses.entry(position).or_insert_with(|| lost.cause.clone());
+        Ok(position)
+    }
+
+    /// So that even a runner that is killed leaves its measurements.
+    fn journal(&self, launches: &[(Path, f64, Measured)]) -> std::io::Result<()> {
+        let metric = self.record.metric.as_ref();
+        let mut lines = String::new();
+        for &((from, to), cost, ref measured) in launches {
+            let value = cost.is_finite().then(|| cost_of(metric.map_or(Better::Lower, |metric| metric.better), cost));
+            let line = json!({
+                "round": self.rounds, "from": self.record.names[from], "to": self.record.names[to],
+                "value": value, "unit": metric.map(|metric| &metric.unit), "reason": measured.verdict.reason,
+            });
+            lines += &format!("{line}\n");
         }
-        let is_compared = |sample: &&Sample| !sample.source.server && sample.labels.size_bytes.unwrap_or(0) == size;
-        let samples: Vec<Sample> = measured.samples.iter().filter(is_compared).cloned().collect();
-        let summaries = metrics::summarize([samples.as_slice()]);
-        let name =
-            metrics::choose(&summaries, self.wanted).map_err(|why| Verdict::error(Cause::Input, why.to_string()))?;
-        let worst = summaries.iter().filter(|it| it.name == name).max_by(|a, b| cost(a).total_cmp(&cost(b)));
-        self.samples.push(samples);
-        self.compared = worst.cloned();
-        Ok(worst.map_or(f64::INFINITY, cost))
+        std::fs::create_dir_all(&self.attempt.logs)?;
+        let mut options = std::fs::File::options();
+        options.create(true).write(true).append(self.rounds > 1).truncate(self.rounds == 1);
+        options.open(self.attempt.logs.join("rounds.jsonl"))?.write_all(lines.as_bytes())
     }
 
-    /// The figure that has this cost.
-    pub fn show(&self, cost: f64) -> String {
-        match &self.compared {
-            Some(metric) if metric.better == Better::Higher => metric.show(1.0 / cost),
-            Some(metric) if metric.unit != Metric::TIME.unit.base() => metric.show(cost),
-            _ => format!("{cost:.2} us"),
+    /// In a large first pass, only the launches that failed or stand out keep their logs.
+    fn keep_what_matters(&mut self, mut launches: Vec<(Path, f64, Measured)>, is_first_pass: bool) {
+        launches.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let usual = launches.get(launches.len() / 2).map_or(0.0, |&(_, cost, _)| cost);
+        for (path, cost, mut measured) in launches {
+            self.launches += 1;
+            if is_first_pass
+                && self.launches > MOST_KEPT_LAUNCHES
+                && cost.is_finite()
+                && cost <= usual / self.plan.threshold
+            {
+                let _ = std::fs::remove_dir_all(self.attempt.launch(&self.name(path), Vec::new()).logs);
+                measured.details.processes.clear();
+            }
+            measured.report_to(self.result);
         }
     }
-
-    /// The first launch that failed, or else the first that skipped.
-    pub fn first_trouble(&self) -> Option<&(Hosts, Verdict)> {
-        self.troubles.iter().find(|(_, verdict)| verdict.outcome.is_bad()).or(self.troubles.first())
-    }
-}
-
-fn cost(metric: &MetricSummary) -> f64 {
-    match metric.better {
-        Better::Higher => 1.0 / metric.median,
-        Better::Lower if metric.unit == Metric::TIME.unit.base() => metric.median * 1e6,
-        Better::Lower => metric.median,
-    }
-}
-
-fn largest_size(launch: &Measured) -> Option<u64> {
-    launch.samples.iter().map(|sample| sample.labels.size_bytes.unwrap_or(0)).max()
-}
-
-/// The largest size that most launches have. Of sizes that are as common, the one that came first.
-fn usual_size<'a>(launches: impl Iterator<Item = &'a Measured>) -> Option<u64> {
-    let mut counts = indexmap::IndexMap::<u64, usize>::new();
-    for size in launches.filter_map(largest_size) {
-        *counts.entry(size).or_default() += 1;
-    }
-    counts.into_iter().rev().max_by_key(|&(_, count)| count).map(|(size, _)| size)
 }

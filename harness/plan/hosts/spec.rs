@@ -19,6 +19,8 @@ pub struct HostSpec {
     pub found_address: Arc<OnceLock<String>>,
     /// Set for a node that is reached through the Slurm job.
     pub slurm: Option<SlurmNode>,
+    /// The switch that it hangs on, by the hosts file or Slurm.
+    pub switch: Option<String>,
     pub binpath: Option<String>,
     pub env: IndexMap<String, String>,
     pub command: Option<Vec<String>>,
@@ -95,7 +97,12 @@ impl HostSpec {
     pub fn bytes(&self) -> usize {
         let variables = self.env.iter().flat_map(|(name, value)| [name, value]);
         let others = self.nics.iter().chain(self.resources.keys()).chain(self.command.iter().flatten());
-        variables.chain(others).chain(&self.binpath).map(|text| text.len() + size_of::<String>()).sum()
+        variables
+            .chain(others)
+            .chain(&self.binpath)
+            .chain(&self.switch)
+            .map(|text| text.len() + size_of::<String>())
+            .sum()
     }
 
     pub fn named(name: &str) -> Result<Self, HostsError> {

@@ -28,6 +28,8 @@ pub(super) struct HostEntry {
     ssh: Option<String>,
     /// The host's address on the fabric, if not its name.
     address: Option<String>,
+    /// The switch that it hangs on. A sweep names groups of hosts by it.
+    switch: Option<String>,
     /// The directory of the test programs.
     binpath: Option<String>,
     env: IndexMap<String, Scalar>,
@@ -63,6 +65,7 @@ pub(super) fn from_entry(
         host.given_address = Some(address);
     }
     for host in &mut hosts {
+        host.switch = entry.switch.clone().or(defaults.switch.clone());
         host.binpath = entry.binpath.clone().or(defaults.binpath.clone());
         host.env =
             defaults.env.iter().chain(&entry.env).map(|(name, value)| (name.clone(), value.text.clone())).collect();

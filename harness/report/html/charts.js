@@ -2,7 +2,8 @@
 
 const COLOURS = ["#2f7ed8", "#e8710a", "#1e9e5a", "#d6336c", "#8457d6", "#0fa3b1", "#a87b00", "#7a8591"];
 const MAX_LINES = 16;
-const MAX_HEAT_HOSTS = 128;
+/** A heat map with more columns has its figures only in tips. */
+const MAX_COLUMNS_WITH_FIGURES = 16;
 
 /** @type {(tag: string, className: string, ...children: (Node | string)[]) => HTMLElement} */
 function element(tag, className, ...children) {
@@ -107,21 +108,20 @@ function lineChart(data) {
 }
 
 /** @type {(chart: HeatMap) => Node} */
-function heatMap({ title, hosts, matrix }) {
-  const shown = hosts.slice(0, MAX_HEAT_HOSTS);
-  const fastest = matrix.flat().reduce((/** @type {number} */ best, time) => Math.min(best, time ?? best), Infinity);
-  const row = (/** @type {string} */ host, /** @type {number} */ from) => {
-    const cells = shown.map((other, to) => {
-      const time = matrix[from]?.[to] ?? null;
-      const cell = element("td", "", time === null ? "–" : rounded(time));
-      cell.title = `${host} – ${other}`;
-      const heat = time === null ? 0 : 0.08 + 0.72 * Math.min(1, Math.log2(time / fastest) / 2);
-      cell.style.background = `rgba(225, 70, 40, ${heat})`;
+function heatMap({ title, summary, rows, columns, cells }) {
+  const hasFigures = columns.length <= MAX_COLUMNS_WITH_FIGURES;
+  const row = (/** @type {string} */ name, /** @type {number} */ from) => {
+    const own = cells[from].map((value, to) => {
+      const [text, heat] = value ?? ["", 0];
+      const cell = element("td", text === "fails" ? "fails" : "", hasFigures ? text : text === "fails" ? "×" : "");
+      cell.title = `${name} – ${columns[to]}: ${text || "not measured"}`;
+      if (value) cell.style.background = heat < 0.1 ? "rgba(30, 158, 90, 0.25)" : `rgba(225, 70, 40, ${0.2 + 0.7 * heat})`;
       return cell;
     });
-    return element("tr", "", element("th", "", host), ...cells);
+    return element("tr", "", element("th", "", name), ...own);
   };
-  const heading = element("tr", "", ...["", ...shown].map((host) => element("th", "", host)));
-  const caption = element("h3", "", `${title}; full colour is four times the fastest`);
-  return element("div", "heat", caption, element("table", "", heading, ...shown.map(row)));
+  const heading = element("tr", "", ...["", ...columns].map((name) => element("th", "column", element("span", "", name))));
+  const key = "Green is typical. Full red is three times worse, or fails. A blank cell was not measured.";
+  const table = element("table", hasFigures ? "" : "dense", heading, ...rows.map(row));
+  return element("div", "heat", element("h3", "", title), element("div", "dim", `${summary.trim()}${summary && "."} ${key}`), table);
 }

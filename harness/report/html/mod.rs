@@ -80,7 +80,7 @@ fn case(case: &CaseResult, is_shortened: bool) -> Value {
         "reason": case.reason,
         "is_bad": case.is_bad(),
         "duration_s": case.duration_s,
-        "findings": case.findings,
+        "findings": case.findings.iter().map(|it| json!({"severity": it.severity, "text": it.to_string()})).collect::<Vec<_>>(),
         "notes": case.warnings.iter().cloned().chain(earlier).collect::<Vec<_>>(),
         "measurements": text::measurements(case, text::PAGE_ROWS),
         "charts": charts::of(case),

@@ -46,8 +46,8 @@ function processView(process, command) {
 }
 
 /** @type {(finding: Finding) => Node} */
-function findingView({ subject, hosts, severity, message }) {
-  return element("div", severity === "fail" ? "bad" : "other", `${subject} (${hosts.join(", ")}): ${message}`);
+function findingView({ severity, text }) {
+  return element("div", severity === "fail" ? "bad" : "other", text);
 }
 
 /** @type {(host: Host) => Node} */

@@ -23,10 +23,8 @@ interface Host {
 }
 
 interface Finding {
-  subject: string;
-  hosts: string[];
   severity: string;
-  message: string;
+  text: string;
 }
 
 interface Case {
@@ -66,8 +64,10 @@ interface LineChart {
 interface HeatMap {
   type: "heat_map";
   title: string;
-  hosts: string[];
-  matrix: (number | null)[][];
+  summary: string;
+  rows: string[];
+  columns: string[];
+  cells: ([string, number] | null)[][];
 }
 
 interface Line {

@@ -31,6 +31,10 @@ fn printing(keys: &str, script: &str) -> Sandbox {
 #[case("sections: {save: ignore}", "sample step 1; test $RANK = 0 || sample save 1", "passed", "")]
 #[case("max_time: 14", "sample step 1; exec sleep 600", "failed", "had stopped reporting")]
 #[case("max_time: 2", "while sleep 0.05; do sample step 1; done", "passed", "")]
+#[case("peer_group: '{{ rank // 2 }}'", "sample step $((RANK / 2 + 1)); test $RANK = 2 || sample send 1", "passed", "")]
+#[case("", "sample step $(((RANK + 1) / 2 + 1))", "inconclusive", "Either they are all slow, or they have more work")]
+#[case("expect_flagged: [1, 2]", "sample step $(((RANK + 1) / 2 + 1))", "passed", "as expected")]
+#[case("", "sample step 1 $((RANK == 1 ? 40 : 400))", "inconclusive", "rank 1 has 40 samples of `step` against 400")]
 #[case("", "true", "failed", "no samples")]
 #[case("", "sample step 1; sample step NaN 1", "failed", "NaN")]
 #[case("", "sample step 1 5", "inconclusive", "too few samples")]
@@ -113,9 +117,83 @@ fn sheets_are_read_as_people_save_them(#[case] header: &str, #[case] row: &str) 
 #[case("seconds,rank,section\n# a note\n#N/A,0,step", 2, "s.csv:3: `#N/A`")]
 #[case("rank,seconds\n0,1", 2, "no header with the columns")]
 #[case("rank,section,seconds\n0,step,nan", 1, "NaN")]
-#[case("rank,section,seconds\n0,step,1\n2,step,1", 1, "no samples from rank 1")]
+#[case("rank,group,section,seconds\n0,a,step,1\n0,b,step,1", 2, "s.csv:3: rank 0 is in the group `b` here")]
+#[case("launch,rank,section,seconds\n0,0,step,1\n1,2,step,1", 1, "no samples from rank 2")]
 fn bad_sheets_never_pass(#[case] text: &str, #[case] code: i32, #[case] message: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("s.csv", text);
     sandbox.fabrun("analyze s.csv").exits(code).says(message);
+}
+
+#[rstest]
+#[case("1 2 3", "failed", "which makes the job about 100% longer; seen in 3 launches of 3", 3)]
+#[case("1 3", "passed", "rank 2 looked slow at first, and a further launch cleared that", 2)]
+#[case("2 3", "passed", "", 1)]
+fn only_a_rank_that_stays_slow_is_named(
+    #[case] slow_in: &str,
+    #[case] outcome: &str,
+    #[case] reason: &str,
+    #[case] launches: usize,
+) {
+    let script = format!(
+        "echo >> n$RANK; case '{slow_in}' in *$(wc -l < n$RANK)*) sample step $((RANK / 2 + 1));; *) sample step 1; esac"
+    );
+    let sandbox = printing("ranks: 3, confirm: 3", &script);
+    let ran = sandbox.run("").ends(outcome, reason);
+    assert_eq!((sandbox.read("n2").len(), &ran.cases()[0]["straggler"]["launches"]), (launches, &json!(launches)));
+    assert_eq!(ran.json["hosts"][0]["verdict"], if outcome == "failed" { "suspect" } else { "good" });
+}
+
+#[test]
+fn a_failure_shows_scores_and_no_samples() {
+    let ran = printing("ranks: 3", "echo hello; sample step $((RANK / 2 + 1)) 400").run("").exits(1);
+    let ran = ran.says("0.50  rank 2 on localhost").says("| hello").ends("failed", "not confirmed by another launch");
+    assert!(!ran.stdout.contains("seconds"), "{}", ran.stdout);
+    let finding = &ran.cases()[0]["findings"][0];
+    assert!(finding["rank"] == 2 && finding["message"].as_str().unwrap().starts_with("rank 2 on localhost: "));
+}
+
+/// Each part is the cells before `seconds`, then how many samples there are and their time.
+fn analyze(columns: &str, parts: &[(&str, usize, f64)], flags: &str) -> crate::support::Ran {
+    let sandbox = Sandbox::new();
+    let rows = parts.iter().map(|(cells, count, seconds)| format!("{cells},{seconds}\n").repeat(*count));
+    sandbox.write("s.csv", format!("{columns},seconds\n{}", rows.collect::<String>()));
+    sandbox.start(&format!("analyze s.csv {flags}")).finish()
+}
+
+#[rstest]
+#[case::gaps(&[("0,s", 20, 0.5), ("4,s", 20, 0.2), ("8,s", 20, 0.2)], "", "failed: rank 0: `s` is 150% slower")]
+#[case::counted(&[("0,s", 20, 0.2), ("2,s", 20, 0.2)], "--ranks 3", "failed: no samples from rank 1")]
+#[case::first_stage(&[("0,f", 20, 0.2), ("1,f", 20, 0.2), ("2,f", 20, 0.5), ("2,recv", 20, 0.01)], "", "failed: rank 2: `f`")]
+#[case::stalls(&[("0,s", 40, 0.1), ("1,s", 40, 0.1), ("2,s", 28, 0.1), ("2,s", 12, 0.5)], "", "failed: rank 2: `s` stalls in 12 of 40")]
+#[case::stops(&[("0,s", 100, 0.1), ("1,s", 100, 0.1), ("2,s", 15, 0.1)], "", "inconclusive: rank 2 has 15 samples of `s` against 100")]
+#[case::most(&[("0,s", 20, 0.1), ("1,s", 20, 0.2), ("2,s", 20, 0.2)], "", "inconclusive: on ranks 1, 2, half or more")]
+#[case::tiny(&[("0,s", 20, 0.3), ("1,s", 20, 0.3), ("0,log", 20, 2e-5), ("1,log", 20, 1e-5), ("0,gc", 3, 0.0), ("1,gc", 3, 0.0)], "", "\npassed")]
+fn sheets_get_their_verdict(#[case] parts: &[(&str, usize, f64)], #[case] flags: &str, #[case] verdict: &str) {
+    analyze("rank,section", parts, flags).says(verdict);
+}
+
+#[test]
+fn a_stage_is_compared_with_itself() {
+    let parts =
+        [("0,a,s", 20, 0.07), ("1,a,s", 20, 0.07), ("2,a,s", 20, 0.07), ("3,b,s", 20, 0.14), ("4,b,s", 20, 0.14)];
+    assert_eq!(analyze("rank,stage,section", &parts, "").json["straggler"]["flagged"], json!([3, 4]));
+    assert_eq!(analyze("rank,group,section", &parts, "").json["outcome"], "passed");
+}
+
+#[rstest]
+#[case("", "\npassed: rank 1 looked slow at first")]
+#[case("--confirm 2", "\nfailed: rank 1")]
+fn a_sheet_may_have_launches(#[case] flags: &str, #[case] verdict: &str) {
+    let parts = [
+        ("a,0,s", 20, 1.0),
+        ("a,1,s", 20, 2.0),
+        ("b,0,s", 20, 1.0),
+        ("b,1,s", 20, 2.0),
+        ("c,0,s", 20, 1.0),
+        ("c,1,s", 20, 1.0),
+    ];
+    analyze("launch,rank,section", &parts, flags).says(verdict);
+    analyze("launch,rank,section", &parts[..4], "--confirm 3")
+        .says("inconclusive: rank 1 looked slow, but there are 2 of the 3");
 }

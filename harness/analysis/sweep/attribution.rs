@@ -1,0 +1,206 @@
+//! The simplest causes that explain the measurements.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::evidence::{Layout, Pace, Path, usual_cost};
+use super::survey::{MOST_CLUSTERS, Survey};
+use crate::analysis::stats;
+use crate::model::finding::Direction;
+
+/// The threshold must be so many deviations away from the typical figure, or the sweep is too noisy.
+const LEAST_MARGIN: f64 = 2.5;
+/// What is so many deviations away is named however noisy the rest is.
+const SURE_MARGIN: f64 = 5.0;
+/// A majority is named only if it is so many times slower. Otherwise the others may only be lucky.
+pub const GROSS_FACTOR: f64 = 3.0;
+/// The chance that any host has so many more hiccups than the others by luck.
+const HICCUP_FALSE_ALARMS: f64 = 0.005;
+const LEAST_HICCUPS: usize = 3;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Place {
+    Host(usize),
+    /// The lower position first.
+    Link(usize, usize),
+    /// These hosts, against those of the largest group.
+    Cut(Vec<usize>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Fault {
+    pub place: Place,
+    /// Where it is slow one way only: that of the host, the link's first host, or the cut's group.
+    pub direction: Option<Direction>,
+    /// The usual cost there. It is infinite where launches fail.
+    pub cost: f64,
+    /// What shows it.
+    pub paths: Vec<Path>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// Most hosts are slower than a few.
+    Majority,
+    SlowTogether,
+    SlowAtTimes,
+    /// The measurements do not tell a host's fault from its group's, or from a hiccup.
+    Unproven,
+    Noise,
+}
+
+#[derive(Debug, Default)]
+pub struct Attribution {
+    pub faults: Vec<Fault>,
+    pub doubts: Vec<(Doubt, Fault)>,
+    /// The hosts that are fast with each other, the largest group first.
+    pub groups: Vec<Vec<usize>>,
+    /// The deviation of the good paths, as a share.
+    pub noise: f64,
+    pub is_too_noisy: bool,
+}
+
+/// `congested` has the paths that were found to be slow together and fine alone.
+pub fn attribute(survey: &Survey, threshold: f64, congested: &[Path]) -> Attribution {
+    let mut found = Attribution { groups: survey.clusters[..survey.groups()].to_vec(), ..Attribution::default() };
+    for cluster in (1..survey.clusters.len()).filter(|&cluster| survey.groups() > 0 && survey.looks_slow(cluster)) {
+        let fault = fault_of_cluster(survey, cluster);
+        if !congested.is_empty() && cluster < survey.groups() && fault.cost.is_finite() {
+            found.doubts.push((Doubt::SlowTogether, fault));
+        } else if survey.is_proven_slow(cluster) && is_told_apart(survey, cluster) {
+            found.faults.push(fault);
+        } else {
+            found.doubts.push((Doubt::Unproven, fault));
+        }
+    }
+    for fault in faults_of_links(survey) {
+        let is_proven = |&path: &Path| survey.evidence.is_proof(survey.measurements(path).iter(), survey.needed);
+        if !congested.is_empty() && fault.cost.is_finite() {
+            found.doubts.push((Doubt::SlowTogether, fault));
+        } else if fault.paths.iter().any(is_proven) {
+            found.faults.push(fault);
+        } else {
+            found.doubts.push((Doubt::Unproven, fault));
+        }
+    }
+    if congested.is_empty() {
+        found.doubts.extend(slow_at_times(survey).into_iter().map(|fault| (Doubt::SlowAtTimes, fault)));
+    } else if found.doubts.iter().all(|(doubt, _)| *doubt != Doubt::SlowTogether) {
+        let cost = usual_cost(congested.iter().map(|&path| &survey.measurements(path)[0]));
+        let place = Place::Link(congested[0].0, congested[0].1);
+        found.doubts.push((Doubt::SlowTogether, Fault { place, direction: None, cost, paths: congested.to_vec() }));
+    }
+    found.weigh_noise(survey, threshold);
+    found.weigh_majority(survey, threshold);
+    found.doubts.sort_by_key(|(doubt, _)| *doubt);
+    found
+}
+
+fn fault(survey: &Survey, place: Place, direction: Option<Direction>, paths: Vec<Path>) -> Fault {
+    Fault { place, direction, cost: usual_cost(paths.iter().flat_map(|&path| survey.measurements(path))), paths }
+}
+
+fn fault_of_cluster(survey: &Survey, cluster: usize) -> Fault {
+    let worse = survey.worse_direction(cluster);
+    let better = if worse == Direction::Send { Direction::Receive } else { Direction::Send };
+    let is_one_way = !survey.paths(cluster, better, 0).is_empty() && survey.slow_share(cluster, better) <= 0.5;
+    let place = match &survey.clusters[cluster][..] {
+        &[host] => Place::Host(host),
+        hosts => Place::Cut(hosts.to_vec()),
+    };
+    fault(survey, place, is_one_way.then_some(worse), survey.paths(cluster, worse, 0).to_vec())
+}
+
+/// A host is at fault itself only if it belongs to no other group.
+fn is_told_apart(survey: &Survey, cluster: usize) -> bool {
+    let is_apart = |group| {
+        survey.are_apart(cluster, group)
+            || (!survey.evidence.can_repeat && !survey.tried_pairs(cluster, group).is_empty())
+    };
+    cluster < survey.groups()
+        || ((1..survey.groups().min(MOST_CLUSTERS)).all(is_apart) && survey.is_apart_from_loners(cluster))
+}
+
+/// Both ways of a pair are one link.
+fn faults_of_links(survey: &Survey) -> Vec<Fault> {
+    let mut pairs = BTreeMap::<Path, Vec<Path>>::new();
+    for (from, to) in survey.slow_links() {
+        pairs.entry((from.min(to), from.max(to))).or_default().push((from, to));
+    }
+    let link = |((first, second), paths): (Path, Vec<Path>)| {
+        let direction = match paths[..] {
+            [(from, to)]
+                if survey.evidence.layout == Layout::Directed && survey.evidence.paths.contains_key(&(to, from)) =>
+            {
+                Some(if from == first { Direction::Send } else { Direction::Receive })
+            }
+            _ => None,
+        };
+        fault(survey, if first == second { Place::Host(first) } else { Place::Link(first, second) }, direction, paths)
+    };
+    pairs.into_iter().map(link).collect()
+}
+
+/// The hosts that had many more hiccups than the others, on paths that were fine when they were tried again.
+fn slow_at_times(survey: &Survey) -> Vec<Fault> {
+    let evidence = survey.evidence;
+    let mut tallies = vec![(0, 0, Vec::new()); evidence.hosts];
+    let (mut all_hiccups, mut all_measurements) = (0, 0);
+    for (path, measurements) in evidence.judged_paths() {
+        let (hiccups, count) = (evidence.hiccups(&survey.scale, measurements), evidence.first_pass(measurements).len());
+        all_hiccups += hiccups;
+        all_measurements += count;
+        for host in BTreeSet::from([path.0, path.1]) {
+            let (own_hiccups, own_count, paths) = &mut tallies[host];
+            *own_hiccups += hiccups;
+            *own_count += count;
+            paths.extend((hiccups > 0).then_some(path));
+        }
+    }
+    let mut faults = Vec::new();
+    for (host, (hiccups, count, paths)) in tallies.into_iter().enumerate() {
+        let others_rate = ((all_hiccups - hiccups) as f64 + 0.5) / (all_measurements - count + 1) as f64;
+        let partners: BTreeSet<usize> = paths.iter().map(|&(from, to)| if from == host { to } else { from }).collect();
+        let has_several_partners = partners.len() > 1 || evidence.layout == Layout::Hosts;
+        if hiccups >= LEAST_HICCUPS
+            && has_several_partners
+            && stats::chance_of_at_least(hiccups, count, others_rate) < HICCUP_FALSE_ALARMS / evidence.hosts as f64
+        {
+            let cost = usual_cost(paths.iter().map(|&path| &survey.measurements(path)[0]));
+            faults.push(Fault { place: Place::Host(host), direction: None, cost, paths });
+        }
+    }
+    faults
+}
+
+impl Attribution {
+    fn doubt_where(&mut self, doubt: Doubt, is_doubtful: impl Fn(&Fault) -> bool) {
+        let doubtful = self.faults.extract_if(.., |fault| is_doubtful(fault));
+        self.doubts.extend(doubtful.map(|fault| (doubt, fault)));
+    }
+
+    fn weigh_noise(&mut self, survey: &Survey, threshold: f64) {
+        let good = survey.evidence.judged_paths().filter(|(_, own)| survey.scale.pace(own) != Pace::Slow);
+        let first = good.flat_map(|(_, own)| survey.evidence.first_pass(own));
+        let logs: Vec<f64> = first.map(|measurement| measurement.cost.ln()).filter(|log| log.is_finite()).collect();
+        if logs.len() < 3 {
+            return;
+        }
+        let noise = stats::robust_deviation(&logs);
+        self.noise = noise;
+        self.is_too_noisy = noise * LEAST_MARGIN > -threshold.ln();
+        if self.is_too_noisy {
+            self.doubt_where(Doubt::Noise, |fault| (fault.cost / survey.scale.typical).ln() < noise * SURE_MARGIN);
+        }
+    }
+
+    fn weigh_majority(&mut self, survey: &Survey, threshold: f64) {
+        let typical = survey.scale.typical;
+        let is_slow_host = |fault: &Fault| matches!(fault.place, Place::Host(_)) && fault.cost.is_finite();
+        let is_held_to_limit = survey.scale.slow_from < typical / threshold;
+        if self.faults.iter().filter(|fault| is_slow_host(fault)).count() * 2 > survey.evidence.hosts
+            && !is_held_to_limit
+        {
+            self.doubt_where(Doubt::Majority, |fault| is_slow_host(fault) && fault.cost < typical * GROSS_FACTOR);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A sweep's faults and doubts in words.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::attribution::{Attribution, Doubt, Fault, Place};
+use super::evidence::Path;
+use crate::model::finding::{Code, Direction, Finding, Subject};
+use crate::model::host_ranges::fold;
+use crate::model::metric::{Better, MetricSummary};
+use crate::model::unit::BYTES_PER_SECOND;
+
+pub struct Wording<'a> {
+    pub names: &'a [String],
+    pub switches: &'a [Option<String>],
+    /// One of the figures that were compared.
+    pub metric: &'a MetricSummary,
+    pub typical: f64,
+    /// Why each path's first launch that failed did so.
+    pub failures: &'a BTreeMap<Path, String>,
+}
+
+/// A time as it is, and a rate as its inverse, so that less is always better.
+pub fn cost_of(better: Better, value: f64) -> f64 {
+    let value = value.max(1e-300);
+    if better == Better::Lower { value } else { 1.0 / value }
+}
+
+impl Wording<'_> {
+    pub fn show(&self, cost: f64) -> String {
+        let value = cost_of(self.metric.better, cost);
+        self.metric.show(if value < 1e-200 { 0.0 } else { value })
+    }
+
+    pub fn name_all(&self, hosts: impl IntoIterator<Item = usize>) -> Vec<String> {
+        hosts.into_iter().map(|host| self.names[host].clone()).collect()
+    }
+
+    /// "node[1-4] (switch leaf1)".
+    fn name_group(&self, hosts: &[usize]) -> String {
+        let switches: BTreeSet<Option<&String>> = hosts.iter().map(|&host| self.switches[host].as_ref()).collect();
+        let names = fold(self.name_all(hosts.iter().copied()));
+        match Vec::from_iter(switches)[..] {
+            [Some(switch)] => format!("{names} (switch {switch})"),
+            _ => names,
+        }
+    }
+
+    fn figures(&self, fault: &Fault) -> String {
+        format!("{}; typical is {}", self.show(fault.cost), self.show(self.typical))
+    }
+
+    fn failure(&self, fault: &Fault) -> &str {
+        fault.paths.iter().find_map(|path| self.failures.get(path)).map_or("no figure", String::as_str)
+    }
+
+    fn of_host(&self, fault: &Fault) -> String {
+        let is_data_rate = self.metric.unit == BYTES_PER_SECOND;
+        match (fault.direction, fault.cost.is_finite()) {
+            (None, false) => format!("fails: {}", self.failure(fault)),
+            (Some(Direction::Send), false) => format!("fails as a client: {}", self.failure(fault)),
+            (Some(Direction::Receive), false) => format!("fails as a server: {}", self.failure(fault)),
+            (Some(Direction::Send), true) if is_data_rate => format!("sends at {}", self.figures(fault)),
+            (Some(Direction::Receive), true) if is_data_rate => format!("receives at {}", self.figures(fault)),
+            (Some(Direction::Send), true) => {
+                format!("as a client, its {} is {}", self.metric.name, self.figures(fault))
+            }
+            (Some(Direction::Receive), true) => {
+                format!("as a server, its {} is {}", self.metric.name, self.figures(fault))
+            }
+            (None, true) => format!("its {} is {}", self.metric.name, self.figures(fault)),
+        }
+    }
+
+    fn of_paths(&self, fault: &Fault, one: &str, other: &str) -> String {
+        let way = match fault.direction {
+            None => format!("between {one} and {other}"),
+            Some(Direction::Send) => format!("from {one} to {other}"),
+            Some(Direction::Receive) => format!("from {other} to {one}"),
+        };
+        if fault.cost.is_finite() {
+            format!("{way}, {} is {}", self.metric.name, self.figures(fault))
+        } else {
+            format!("{way}, launches fail: {}", self.failure(fault))
+        }
+    }
+
+    pub fn finding(&self, fault: &Fault, found: &Attribution) -> Finding {
+        let code = if fault.cost.is_finite() { Code::Slow } else { Code::Failed };
+        let mut finding = match &fault.place {
+            &Place::Host(host) => Finding::new(Subject::Host, self.name_all([host]), code, self.of_host(fault)),
+            &Place::Link(one, other) => {
+                let mut message = self.of_paths(fault, &self.names[one], &self.names[other]);
+                if found.groups.is_empty() {
+                    message += "; no good pair is there to tell whether that is either host's fault, or the link's";
+                }
+                Finding::new(Subject::Link, self.name_all([one, other]), code, message)
+            }
+            Place::Cut(hosts) => {
+                let others = &found.groups[0];
+                let message = self.of_paths(fault, &self.name_group(hosts), &self.name_group(others));
+                let finding = Finding::new(
+                    Subject::Cut,
+                    self.name_all(hosts.iter().copied()),
+                    code,
+                    message + "; each group is fine within itself",
+                );
+                Finding { other_hosts: self.name_all(others.iter().copied()), ..finding }
+            }
+        };
+        finding.direction = fault.direction;
+        finding
+    }
+
+    /// One warning for each host that is slow at times, and one for all doubts of any other kind, which blames no host.
+    pub fn doubts(&self, found: &Attribution) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for alike in found.doubts.chunk_by(|a, b| a.0 == b.0 && a.0 != Doubt::SlowAtTimes) {
+            let (doubt, first) = &alike[0];
+            let candidates: Vec<String> = alike.iter().map(|(_, fault)| self.name_place(&fault.place)).collect();
+            let candidates = crate::model::name_some(&candidates);
+            let figures = if first.cost.is_finite() { self.figures(first) } else { self.failure(first).to_owned() };
+            let of_fleet = |code, message| Finding::new(Subject::Fleet, Vec::new(), code, message);
+            let finding = match (doubt, &first.place) {
+                (Doubt::SlowAtTimes, _) => {
+                    let message =
+                        format!("slow at times: {} of its first measurements were about {figures}", first.paths.len());
+                    Finding { code: Code::Intermittent, message, ..self.finding(first, found) }
+                }
+                (Doubt::SlowTogether, Place::Cut(_)) => {
+                    let cut = self.finding(first, found);
+                    Finding {
+                        code: Code::Congested,
+                        message: format!("slow together, fine alone: {}", cut.message),
+                        ..cut
+                    }
+                }
+                (Doubt::SlowTogether, _) => {
+                    of_fleet(Code::Congested, format!("slow together, fine alone: {candidates} ({figures})"))
+                }
+                (Doubt::Majority, _) => of_fleet(
+                    Code::Slow,
+                    format!(
+                        "most hosts are slower than the rest ({figures}), so either the rest are unlike them, or these are slow: {candidates}"
+                    ),
+                ),
+                (Doubt::Unproven, _) => of_fleet(
+                    Code::Undecided,
+                    format!(
+                        "the measurements do not tell a fault from a hiccup, or a host from its group, for {candidates} ({figures})"
+                    ),
+                ),
+                (Doubt::Noise, _) => {
+                    of_fleet(Code::Undecided, format!("{candidates} may be slow ({figures}), or that may be noise"))
+                }
+            };
+            findings.push(finding.into_warning());
+        }
+        findings
+    }
+
+    fn name_place(&self, place: &Place) -> String {
+        match place {
+            Place::Host(host) => self.names[*host].clone(),
+            Place::Link(one, other) => format!("{}-{}", self.names[*one], self.names[*other]),
+            Place::Cut(hosts) => self.name_group(hosts),
+        }
+    }
+}

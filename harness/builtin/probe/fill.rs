@@ -1,0 +1,84 @@
+//! `--mode fill`: one-way TCP streams for a set time, timed by the receiver.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::time::{Duration, Instant};
+
+use crate::builtin::output::say;
+
+/// Small enough to stay in a core's cache.
+const MESSAGE_BYTES: usize = 128 << 10;
+/// Comparing every byte would take the time that a fast link needs for receiving.
+const VERIFIED_ONE_IN: usize = 16;
+
+fn side_by_side<T: Send>(
+    streams: &[TcpStream],
+    work: impl Fn(&TcpStream) -> io::Result<T> + Sync,
+) -> io::Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let spawn = |stream| std::thread::Builder::new().spawn_scoped(scope, move || work(stream));
+        let threads = streams.iter().map(spawn).collect::<io::Result<Vec<_>>>()?;
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+fn message(seed: u64) -> Vec<u8> {
+    let mut message = vec![0; MESSAGE_BYTES];
+    fastrand::Rng::with_seed(seed).fill(&mut message);
+    message
+}
+
+pub fn send(streams: &[TcpStream], time: Duration, seed: u64) -> io::Result<()> {
+    let message = message(seed);
+    let end = Instant::now() + time;
+    side_by_side(streams, |mut stream| {
+        stream.write_all(&message)?;
+        while Instant::now() < end {
+            stream.write_all(&message)?;
+        }
+        stream.shutdown(Shutdown::Write)
+    })?;
+    let mut answer = [[0; 8]; 2];
+    (&streams[0]).read_exact(answer.as_flattened_mut())?;
+    let [bytes, seconds] = answer.map(f64::from_le_bytes);
+    let messages = bytes / MESSAGE_BYTES as f64;
+    say(format!("bytes iters usec/xfer\n{MESSAGE_BYTES} {messages} {:.3}", seconds * 1e6 / messages))?;
+    let bits = (bytes * 8.0 / seconds).round();
+    say(format!(
+        r#"@fabrun {{"metric": "bandwidth", "value": {bits}, "unit": "bit/s", "size_bytes": {MESSAGE_BYTES}}}"#
+    ))?;
+    say(format!("verified one in {VERIFIED_ONE_IN} of {messages} messages"))
+}
+
+pub fn receive(streams: &[TcpStream], seed: u64) -> io::Result<()> {
+    let message = message(seed);
+    streams[0].peek(&mut [0])?;
+    let began = Instant::now();
+    let bytes: usize = side_by_side(streams, |stream| receive_one(stream, &message))?.into_iter().sum();
+    let answer = [bytes as f64, began.elapsed().as_secs_f64()].map(f64::to_le_bytes);
+    (&streams[0]).write_all(answer.as_flattened())
+}
+
+/// Returns how many bytes came.
+fn receive_one(mut stream: &TcpStream, message: &[u8]) -> io::Result<usize> {
+    let mut inbox = vec![0; message.len()];
+    let mut total = 0;
+    loop {
+        let offset = total % message.len();
+        let length = stream.read(&mut inbox[offset..])?;
+        if length == 0 && offset == 0 {
+            return Ok(total);
+        } else if length == 0 {
+            return Err(io::Error::other("the peer closed the connection"));
+        }
+        let is_verified = (total / message.len()).is_multiple_of(VERIFIED_ONE_IN);
+        if is_verified && inbox[offset..offset + length] != message[offset..offset + length] {
+            return Err(io::Error::other(format!("wrong data near byte {total} of a stream")));
+        }
+        total += length;
+    }
+}

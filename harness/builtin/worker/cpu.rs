@@ -1,0 +1,65 @@
+//! The timed work on a CPU. It is to measure the host, and not the luck of one process with its core or its pages.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+const ROUNDS: f64 = 100_000.0;
+/// Far more than a core's share of any cache.
+const BUFFER_BYTES: usize = 128 << 20;
+/// Each step copies the next piece, and so stays short enough to fall between two interruptions by the scheduler.
+const PIECE_BYTES: usize = 2 << 20;
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+pub struct Cpu {
+    buffer: Vec<u8>,
+    /// Ranks count from different numbers, so that those of one host are on different cores.
+    step: usize,
+    allowed: Option<CpuSet>,
+    cores: Vec<usize>,
+}
+
+impl Cpu {
+    pub fn new(rank: usize) -> Self {
+        let allowed = sched_getaffinity(THIS_THREAD).ok();
+        let is_allowed = |&core: &usize| allowed.is_some_and(|set| set.is_set(core).unwrap_or(false));
+        let cores = (0..CpuSet::count()).filter(is_allowed).collect();
+        let mut cpu = Self { buffer: vec![0; BUFFER_BYTES], step: rank, allowed, cores };
+        // A page comes from the memory nearest to the core that first writes it, so each rank gets some of each.
+        for piece in 0..BUFFER_BYTES / PIECE_BYTES {
+            cpu.move_to_core(rank + piece * cpu.cores.len().div_ceil(BUFFER_BYTES / PIECE_BYTES));
+            cpu.buffer[piece * PIECE_BYTES..][..PIECE_BYTES].fill(1);
+        }
+        cpu
+    }
+
+    /// The times of computing, `slowdown` times as much as usual, and of copying.
+    pub fn step(&mut self, slowdown: f64) -> [Duration; 2] {
+        self.step += 1;
+        self.move_to_core(self.step);
+        let began = Instant::now();
+        let mut value = 1_u64;
+        for _ in 0..(ROUNDS * slowdown) as u64 {
+            value = black_box(value.wrapping_mul(value | 1) ^ 5);
+        }
+        let computed = began.elapsed();
+
+        // An odd number of pieces keeps a core from meeting the same one each time.
+        let half = BUFFER_BYTES / 2;
+        let from = self.step % (half / PIECE_BYTES - 1) * PIECE_BYTES;
+        let began = Instant::now();
+        black_box(&mut self.buffer).copy_within(from..from + PIECE_BYTES, half + from);
+        [computed, began.elapsed()]
+    }
+
+    /// It is not held there, so the scheduler can still move it off a busy core. Where it may not choose, it stays.
+    fn move_to_core(&self, turn: usize) {
+        let (Some(allowed), false) = (&self.allowed, self.cores.is_empty()) else { return };
+        let mut one = CpuSet::new();
+        if one.set(self.cores[turn % self.cores.len()]).is_ok() && sched_setaffinity(THIS_THREAD, &one).is_ok() {
+            let _ = sched_setaffinity(THIS_THREAD, allowed);
+        }
+    }
+}

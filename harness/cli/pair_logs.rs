@@ -1,0 +1,124 @@
+//! `fabrun analyze --sweep`: a sweep's findings from the logs of nccl-tests on pairs of hosts.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::analysis::parse::Parser;
+use crate::analysis::parse::reader::{Output, Reader, Reading};
+use crate::analysis::sweep::report::Record;
+use crate::analysis::sweep::{Layout, Sweep};
+use crate::format::case::CaseResult;
+use crate::input::{self, InputError};
+use crate::model::finding::{Code, Finding, Subject};
+use crate::model::host_ranges::natural_order;
+use crate::model::metric::Source;
+use crate::model::name_some;
+use crate::model::regexes::fixed;
+use crate::model::verdict::Verdict;
+
+pub const MAX_LOG_BYTES: u64 = 256 << 20;
+
+static START: LazyLock<Regex> =
+    LazyLock::new(|| fixed(r"(?m)^(?:.*Collective test starting.*\n)?.*nThread [0-9]+ nGpus"));
+static RANK: LazyLock<Regex> = LazyLock::new(|| fixed(r"Rank +[0-9]+ .*?on +(\S+) +device"));
+
+pub struct PairLogs<'a> {
+    pub parser: &'a Parser,
+    pub metric: Option<&'a str>,
+    pub threshold: f64,
+}
+
+/// One start of the program.
+struct Launch {
+    /// One host, or two.
+    hosts: Vec<String>,
+    reading: Reading,
+}
+
+impl PairLogs<'_> {
+    /// `files` has each log's path, and the name by which the user knows it.
+    pub fn judge<'a>(
+        &self,
+        files: impl Iterator<Item = (&'a PathBuf, &'a PathBuf)>,
+        case: &mut CaseResult,
+    ) -> Result<Verdict, InputError> {
+        let mut launches = Vec::new();
+        let mut unplaced = Vec::new();
+        for (path, name) in files {
+            for launch in self.launches_in(&input::read_log(path, MAX_LOG_BYTES)?) {
+                match launch.hosts.len() {
+                    0 => unplaced.push(name.display()),
+                    1 | 2 => launches.push(launch),
+                    count => {
+                        return Err(InputError::at(
+                            name.display(),
+                            format!("it has {count} hosts, and a sweep takes pairs"),
+                        ));
+                    }
+                }
+            }
+        }
+        if launches.is_empty() {
+            return Err(InputError::new(
+                "no log names its hosts, as nccl-tests does in its lines `Rank 0 … on HOST device`",
+            ));
+        }
+        let layout = if launches.iter().any(|launch| launch.hosts.len() == 2) { Layout::Pairs } else { Layout::Hosts };
+        let (own, others): (Vec<Launch>, Vec<Launch>) =
+            launches.into_iter().partition(|it| layout == Layout::Hosts || it.hosts.len() == 2);
+        if !others.is_empty() {
+            case.warnings
+                .push(format!("left out {} launches that name one host, since the others are of pairs", others.len()));
+        }
+        let has_failed_unplaced = !unplaced.is_empty() || others.iter().any(|launch| launch.reading.flaw.is_some());
+        if has_failed_unplaced {
+            unplaced.dedup_by_key(|name| name.to_string());
+            let message = format!("some launches ended before they had named their hosts: {}", name_some(&unplaced));
+            case.findings.push(
+                Finding::new(Subject::Fleet, Vec::new(), Code::Undecided, message.trim_end_matches(": "))
+                    .into_warning(),
+            );
+        }
+        self.attribute(own, layout, case)
+    }
+
+    fn launches_in(&self, text: &str) -> Vec<Launch> {
+        let reader = Reader { parser: Some(self.parser.clone()), ..Reader::default() };
+        let mut starts: Vec<usize> =
+            [0].into_iter().chain(START.find_iter(text).skip(1).map(|start| start.start())).collect();
+        starts.push(text.len());
+        let launch = |ends: &[usize]| {
+            let text = &text[ends[0]..ends[1]];
+            let mut hosts: Vec<String> = RANK.captures_iter(text).map(|rank| rank[1].to_owned()).collect();
+            hosts.sort_by_cached_key(|host| natural_order(host));
+            hosts.dedup();
+            let source = Source { host: hosts.first().cloned(), peer: hosts.get(1).cloned(), ..Source::default() };
+            Launch { hosts, reading: reader.read(vec![Output { text: text.to_owned(), source, is_server: false }], 0) }
+        };
+        starts.windows(2).map(launch).collect()
+    }
+
+    fn attribute(&self, launches: Vec<Launch>, layout: Layout, case: &mut CaseResult) -> Result<Verdict, InputError> {
+        let mut names: Vec<String> = launches.iter().flat_map(|launch| launch.hosts.clone()).collect();
+        names.sort_by_cached_key(|name| natural_order(name));
+        names.dedup();
+        let mut record = Record { names, ..Record::default() };
+        record.settle_size(
+            launches.iter().filter(|it| it.reading.flaw.is_none()).map(|it| it.reading.samples.as_slice()),
+        );
+        let mut costs = Vec::new();
+        for Launch { hosts, reading } in launches {
+            let position =
+                |host: &String| record.names.partition_point(|name| natural_order(name) < natural_order(host));
+            let path = (position(&hosts[0]), position(&hosts[hosts.len() - 1]));
+            let cost = match reading.flaw {
+                Some(flaw) => record.fail(path, flaw.to_string()),
+                None => record.add(path, reading.samples, self.metric).map_err(InputError::new)?,
+            };
+            costs.push((path, cost));
+        }
+        Ok(Sweep::of_recorded(layout, record.names.len(), self.threshold, &costs).conclude(&record, case))
+    }
+}
