@@ -38,8 +38,9 @@ pub fn compare_fact(name: &str, values: &[(&str, Result<String, String>)], resul
         }
         _ => {}
     }
+    let agreeing_hosts = usual.iter().flat_map(|(_, hosts)| hosts.iter().map(|&host| host.to_owned())).collect();
     let is_same = hosts.len() == 1 && known == values.len();
-    result.same.push(SameFact { name: name.to_owned(), is_same, description });
+    result.same.push(SameFact { name: name.to_owned(), is_same, agreeing_hosts, description });
 }
 
 /// Gives each target the objections of the gates to its metrics.

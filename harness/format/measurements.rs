@@ -161,6 +161,8 @@ pub struct TargetResult {
 pub struct SameFact {
     pub name: String,
     pub is_same: bool,
+    /// Those that have the majority's value.
+    pub agreeing_hosts: Vec<String>,
     /// "mtu: 9000 on node[1-4,6-8]; 1500 on node5".
     pub description: String,
 }

@@ -32,6 +32,10 @@ fn cleared_hosts(case: &CaseResult) -> Vec<&String> {
     if !case.targets.is_empty() {
         return case.targets.iter().filter(|target| target.outcome.is_ok()).map(|target| &target.host).collect();
     }
+    if !case.same.is_empty() {
+        let agreeing = case.same.iter().map(|fact| BTreeSet::from_iter(&fact.agreeing_hosts));
+        return Vec::from_iter(agreeing.reduce(|all, own| &all & &own).unwrap_or_default());
+    }
     let mut hosts = Vec::new();
     let has_culprit = case.findings.iter().any(|it| it.severity == Severity::Fail && it.subject != Subject::Fleet);
     if case.outcome().is_ok() {

@@ -91,7 +91,7 @@ proptest! {
         let pieces = ["  8 2 float sum -1", "  1.5 0.1 0.2 0", "  2.5 0.1 0.3 N/A\n"].iter().cycle();
         let table: String = pieces.zip(logs).map(|(piece, log)| format!("{piece}{}", kinds[log])).collect();
         let text: String = format!("{DEVICES}{HEADER}{table}{FOOTER}").lines().map(|line| format!("{label}{line}\n")).collect();
-        prop_assert_eq!(parse(&text), parse(&format!("{HEADER}{}{FOOTER}", ROW.repeat(3))));
+        prop_assert_eq!(parse(&text), parse(&format!("{DEVICES}{HEADER}{}{FOOTER}", ROW.repeat(3))));
     }
 
     #[test]

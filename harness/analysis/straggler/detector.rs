@@ -15,6 +15,8 @@ use crate::model::ranks::name_ranks;
 const MAX_SECTIONS: usize = 256;
 /// A job that ends before so many windows have closed is cut into that many afterwards.
 const WINDOWS: usize = 4;
+/// A duration that is the difference of two clocks can be a little under zero.
+const CLOCK_SKEW_SECONDS: f64 = 1e-3;
 const MAX_MOMENTS: usize = 512;
 
 /// What one launch shows.
@@ -65,10 +67,10 @@ impl Detector {
         self.expect(rank, "");
         let (group, position) = self.places[&rank];
         let sections = &mut self.groups[group].sections;
-        if !(0.0..1e30).contains(&seconds) {
+        if !(-CLOCK_SKEW_SECONDS..1e30).contains(&seconds) {
             self.fault.get_or_insert_with(|| format!("rank {rank}: a sample of `{name}` is {seconds}"));
         } else if let Some(section) = sections.get_mut(name) {
-            section.member(position).add(seconds, self.settings.warmup_samples);
+            section.member(position).add(seconds.max(0.0), self.settings.warmup_samples);
         } else if sections.len() < MAX_SECTIONS {
             let declared = self.settings.sections.get(name).copied().or(kind).unwrap_or_default();
             sections.insert(name.to_owned(), Section::new(name, declared, self.settings.floors.get(name).copied()));
@@ -223,11 +225,12 @@ impl Detector {
     }
 }
 
-/// A rank keeps one suspicion for each section: the first that is firm, or else the first.
+/// A rank keeps one suspicion for each section: the first that is firm, or else the first. That may grow later.
 fn add_suspicion(all: &mut BTreeMap<usize, Vec<Suspicion>>, rank: usize, suspicion: Suspicion) {
     let own = all.entry(rank).or_default();
     match own.iter_mut().find(|known| known.is_like(&suspicion)) {
         Some(known) if suspicion.is_firm && !known.is_firm => *known = suspicion,
+        Some(known) if suspicion.is_firm && suspicion.symptom == known.symptom => *known = suspicion,
         Some(_) => {}
         None => own.push(suspicion),
     }

@@ -46,7 +46,7 @@ impl Inquiry {
         for (rank, earlier) in std::mem::take(&mut self.latest.suspects) {
             let again = |now: Suspicion| {
                 let before = earlier.iter().find(|before| before.is_like(&now))?;
-                Some(Suspicion { is_firm: now.is_firm && before.is_firm, ..now })
+                Some(Suspicion { is_firm: now.confirms(before), ..now })
             };
             let own: Vec<Suspicion> = next.suspects.remove(&rank).into_iter().flatten().filter_map(again).collect();
             if own.is_empty() {

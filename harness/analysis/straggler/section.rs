@@ -16,6 +16,8 @@ const GPU_WARM_UP_SECONDS: f64 = 30.0;
 const GPU_WARM_PACE: f64 = 0.69;
 /// The chance that any rank has so many more stalls than its peers by luck.
 const STALL_FALSE_ALARMS: f64 = 0.001;
+/// Healthy ranks have spells of stalls, so those must cost so many times what `threshold` allows.
+const STALL_MARGIN: f64 = 2.0;
 /// Stalls that are too few to be sure of deserve a doubt if they add this share to the work.
 const DOUBTFUL_STALL_COST: f64 = 0.5;
 
@@ -158,7 +160,12 @@ impl Section {
             series.streak = if is_slow { series.streak + 1 } else { 0 };
         }
         for (position, suspicion) in &mut found {
-            suspicion.is_firm = self.members[*position].streak >= WINDOWS_IN_A_ROW;
+            let series = &self.members[*position];
+            let slow_samples: usize =
+                series.windows.iter().rev().take(series.streak).map(|window| window.samples).sum();
+            suspicion.lost *= slow_samples as f64 / series.count as f64;
+            suspicion.symptom = Symptom::SlowInPart;
+            suspicion.is_firm = series.streak >= WINDOWS_IN_A_ROW;
         }
         found
     }
@@ -195,7 +202,7 @@ impl Section {
         let mut found = Vec::new();
         for (&(position, _), own) in whole.iter().zip(&stalls) {
             let lost = own.lost - usual_loss;
-            if lost <= work * (1.0 / settings.relative_threshold - 1.0) {
+            if lost <= work * (1.0 / settings.relative_threshold - 1.0) * STALL_MARGIN {
                 continue;
             }
             let samples = self.members[position].count;

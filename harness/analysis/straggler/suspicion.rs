@@ -6,6 +6,8 @@ use crate::model::unit::{SECONDS, Unit};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Symptom {
     Slow,
+    /// In some windows in a row, but not over the whole launch.
+    SlowInPart,
     Stalls,
     /// Half of the ranks or more have it, so it names nobody.
     AmongSlowHalf,
@@ -34,6 +36,11 @@ impl Suspicion {
     /// A rank that is slow in one launch and stalls in the next has not been cleared.
     pub fn is_like(&self, other: &Self) -> bool {
         self.section == other.section && self.names_its_rank() == other.names_its_rank()
+    }
+
+    /// Bad luck takes any form, and a fault keeps to one: it is steady, or it is not.
+    pub fn confirms(&self, earlier: &Self) -> bool {
+        self.is_firm && earlier.is_firm && (self.symptom == Symptom::Slow) == (earlier.symptom == Symptom::Slow)
     }
 
     pub fn code(&self) -> Code {

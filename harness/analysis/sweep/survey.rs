@@ -88,9 +88,18 @@ impl<'a> Survey<'a> {
         paths.iter().filter(|&&path| self.pace(path) == Pace::Slow).count() as f64 / paths.len().max(1) as f64
     }
 
+    /// Whether it is one host that has been fast that way with anybody.
+    fn has_been_fast(&self, cluster: usize, direction: Direction) -> bool {
+        let [host] = self.clusters[cluster][..] else { return false };
+        self.partners[host].keys().any(|&partner| {
+            let (from, to) = if direction == Direction::Send { (host, partner) } else { (partner, host) };
+            self.pace(self.evidence.layout.path(from, to)) == Pace::Fast
+        })
+    }
+
     pub fn worse_direction(&self, cluster: usize) -> Direction {
-        let receives_worse = self.slow_share(cluster, Direction::Receive) > self.slow_share(cluster, Direction::Send);
-        if receives_worse { Direction::Receive } else { Direction::Send }
+        let badness = |direction| if self.has_been_fast(cluster, direction) { 0.0 } else { 1.0 } + self.slow_share(cluster, direction);
+        if badness(Direction::Receive) > badness(Direction::Send) { Direction::Receive } else { Direction::Send }
     }
 
     /// The pairs between two clusters whose pace is known.
@@ -116,14 +125,11 @@ impl<'a> Survey<'a> {
     /// have been fast that way, with anybody.
     pub fn looks_slow(&self, cluster: usize) -> bool {
         let direction = self.worse_direction(cluster);
-        let is_fast_with = |host: usize, partner: usize| {
-            let (from, to) = if direction == Direction::Send { (host, partner) } else { (partner, host) };
-            self.pace(self.evidence.layout.path(from, to)) == Pace::Fast
-        };
-        match self.clusters[cluster][..] {
-            [host] if self.partners[host].keys().any(|&partner| is_fast_with(host, partner)) => false,
-            [_] => self.slow_share(cluster, direction) > 0.5,
-            _ => self.slow_share(cluster, direction) >= 0.75,
+        let share = self.slow_share(cluster, direction);
+        if self.clusters[cluster].len() > 1 {
+            share >= 0.75
+        } else {
+            share > 0.5 && !self.has_been_fast(cluster, direction)
         }
     }
 

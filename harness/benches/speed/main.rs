@@ -9,6 +9,7 @@ mod pair;
 mod ranks;
 mod scale;
 mod scoring;
+mod sweeps;
 
 use std::time::Instant;
 
@@ -20,6 +21,8 @@ const MEASUREMENTS: &[(&str, fn())] = &[
     ("silent", fleet::silent_hosts),
     ("ranks", ranks::measure),
     ("scoring", scoring::measure),
+    ("probe", sweeps::probe_beside_iperf3),
+    ("sweep", sweeps::many_hosts),
     ("listing", scale::listing),
     ("peers", scale::peers),
     ("output", scale::output),

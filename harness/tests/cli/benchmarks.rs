@@ -183,7 +183,7 @@ fn logs_are_analyzed_offline() {
 #[case("a,b", "pairs", "inconclusive", "undecided")]
 #[case("a,b,c,d", "pairs", "passed", "")]
 #[case("a,b,slow", "hosts", "failed", "host slow")]
-#[case("a,broken,c", "pairs", "failed", "host broken; on ")]
+#[case("a,broken,c", "pairs", "failed", "host broken: fails: ")]
 #[case("a", "pairs", "skipped", "two hosts")]
 fn a_sweep_names_hosts(#[case] hosts: &str, #[case] over: &str, #[case] outcome: &str, #[case] reason: &str) {
     let sandbox =

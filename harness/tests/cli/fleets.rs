@@ -47,7 +47,7 @@ fn with_fixed_roles_no_other_host_stands_in() {
 
 #[rstest]
 #[case("ranks: 4", "passed", "")]
-#[case(r"kind: sweep, over: hosts, parser: '(?<us>\d+)'", "error", "1 of the hosts could not be measured")]
+#[case(r"kind: sweep, over: hosts, parser: '(?<us>\d+)'", "failed", "unreachable")]
 #[case(r"kind: benchmark, ranks: 4, parser: '(?<us>\d+)'", "error", "No route to host")]
 fn a_case_for_all_hosts_does_what_it_can_without_one(#[case] keys: &str, #[case] outcome: &str, #[case] reason: &str) {
     let sandbox = Sandbox::with_test(&format!("{keys}, command: echo 10")).with_hosts(4);

@@ -54,7 +54,7 @@ fn a_fact_of_host_is_asked_on_every_host(#[case] keys: &str, #[case] outcome: &s
 }
 
 #[rstest]
-#[case("", "kind: sweep, rules: [{if: true, limits: {at_most: 1us}}]", "`limits` has no effect")]
+#[case("", "kind: sweep, rules: [{if: true, tolerance: 1%}]", "`tolerance` has no effect")]
 #[case("limits: {at_most: 1us}", "command: 'true'", "`limits` has no effect")]
 #[case("", r"command: 'true', forbid_output: 'a\nb'", r"`a\nb` can never match")]
 fn what_has_no_effect_is_a_warning_and_a_finding(#[case] defaults: &str, #[case] keys: &str, #[case] message: &str) {

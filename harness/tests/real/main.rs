@@ -15,6 +15,7 @@ mod slurm;
 mod ssh;
 mod ssh_agreement;
 mod ssh_faults;
+mod sweeps;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         machine::trials(),
         manual::trials(),
         measuring::trials(),
+        sweeps::trials(),
         readers::trials(),
         slurm::trials(),
         ssh::trials(),

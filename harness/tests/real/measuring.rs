@@ -1,4 +1,4 @@
-//! Sweeps over throttled namespaces, and a study of a real program.
+//! Studies of real programs.
 
 use serde_json::json;
 
@@ -6,33 +6,9 @@ use crate::support::Sandbox;
 use crate::support::network::Network;
 
 crate::trials! {
-    ["root", "namespaces", "tc"] => a_throttled_host_is_named, a_throttled_path_is_named;
     ["fi_pingpong"] => a_study_of_fi_pingpong;
     ["iperf3"] => a_suite_for_iperf3_uses_a_service, the_built_in_iperf3_suite_runs;
     ["root", "namespaces", "tc", "iperf3"] => a_link_at_a_quarter_fails_its_baseline_and_its_limit;
-}
-
-fn suspects(throttle: impl Fn(&Network)) -> serde_json::Value {
-    // The throttle takes 400 ms, so even a machine that is very busy cannot blur it.
-    let sandbox = Sandbox::with_test("kind: sweep, threshold: 0.1, args: --min-size 1M --max-size 1M --iterations 1");
-    let network = Network::new(4);
-    network.write_hosts_file(&sandbox);
-    throttle(&network);
-    network.start(&sandbox, "run --all --hosts hosts.yaml").finish().exits(1).says("for 1048576 B").cases()[0]["suspects"].clone()
-}
-
-fn a_throttled_host_is_named() {
-    let found = suspects(|network| network.run(3, "tc qdisc add dev eth0 root tbf rate 10mbit burst 64kb latency 2s"));
-    assert_eq!(found, json!([{"hosts": ["h3"]}]));
-}
-
-fn a_throttled_path_is_named() {
-    let script = format!(
-        "tc qdisc add dev eth0 root handle 1: htb; tc class add dev eth0 parent 1: classid 1:1 htb rate 10mbit
-         tc filter add dev eth0 parent 1: protocol ip u32 match ip dst {} flowid 1:1",
-        Network::address(4)
-    );
-    assert_eq!(suspects(|network| network.run(2, &script)), json!([{"hosts": ["h2", "h4"]}]));
 }
 
 fn a_study_of_fi_pingpong() {

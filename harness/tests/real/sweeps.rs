@@ -1,0 +1,86 @@
+//! Sweeps with real traffic between namespaces.
+
+use crate::support::network::Network;
+use crate::support::{Ran, Sandbox};
+
+crate::trials! {
+    ["root", "namespaces", "tc"] =>
+        a_healthy_fabric_accuses_nobody, a_slow_sender_a_slow_link_and_a_dead_host_are_named,
+        a_slow_uplink_is_a_cut, an_mtu_black_hole_is_named;
+}
+
+const HOSTS: usize = 8;
+
+/// The links are slow enough for a busy machine to fill four at once. `slow` has, for a host, a rate in Mbit/s
+/// and the hosts to which it holds.
+fn shaped(slow: impl Fn(usize) -> Option<(u32, Vec<usize>)>) -> Network {
+    let network = Network::new(HOSTS);
+    for host in 1..=HOSTS {
+        let (rate, peers) = slow(host).unwrap_or((1, Vec::new()));
+        let mut script = format!(
+            "ip link set eth0 gso_max_size 8192; tc qdisc add dev eth0 root handle 1: htb default 1
+             tc class add dev eth0 parent 1: classid 1:1 htb rate 50mbit burst 64k cburst 64k quantum 9000
+             tc class add dev eth0 parent 1: classid 1:2 htb rate {rate}mbit burst 64k cburst 64k quantum 9000"
+        );
+        for peer in peers {
+            script += &format!(
+                "\ntc filter add dev eth0 parent 1: protocol ip u32 match ip dst {} flowid 1:2",
+                Network::address(peer)
+            );
+        }
+        network.run(host, &script);
+    }
+    network
+}
+
+fn sweep(network: &Network, sandbox: &Sandbox) -> Ran {
+    let flags = "--exact straggler::sweep::bandwidth[pairs] --set time=200ms --set streams=1 --set interface=eth0";
+    network.start(sandbox, &format!("run --hosts hosts.yaml {flags}")).finish()
+}
+
+fn with_hosts_of(network: &Network) -> Sandbox {
+    let sandbox = Sandbox::new();
+    network.write_hosts_file(&sandbox);
+    sandbox
+}
+
+/// The subject and hosts of each finding that fails.
+fn faults(ran: &Ran) -> Vec<String> {
+    let findings = ran.cases()[0]["findings"].as_array().cloned().unwrap_or_default();
+    let faults = findings.iter().filter(|finding| finding["severity"] == "fail");
+    faults.map(|finding| format!("{} {}", finding["subject"], finding["hosts"]).replace('"', "")).collect()
+}
+
+fn a_healthy_fabric_accuses_nobody() {
+    let network = shaped(|_| None);
+    assert_eq!(faults(&sweep(&network, &with_hosts_of(&network)).exits(0).says("Mbit/s")), [""; 0]);
+}
+
+fn a_slow_sender_a_slow_link_and_a_dead_host_are_named() {
+    let network = shaped(|host| match host {
+        3 => Some((30, (1..=HOSTS).collect())),
+        1 => Some((15, vec![6])),
+        _ => None,
+    });
+    let sandbox = with_hosts_of(&network);
+    sandbox.write("hosts.yaml", sandbox.read("hosts.yaml").replace(&network.name(7), "gone"));
+    let ran = sweep(&network, &sandbox).says("host h3: sends at 2").says("link h1-h6: from h1 to h6");
+    assert_eq!(faults(&ran), ["host [h7]", "host [h3]", "link [h1,h6]"], "{}", ran.stdout);
+}
+
+fn a_slow_uplink_is_a_cut() {
+    let network = shaped(|host| Some((20, (1..=HOSTS).filter(|&peer| (peer > 5) != (host > 5)).collect())));
+    let ran = sweep(&network, &with_hosts_of(&network)).exits(1).says("cut: between h[6-8] and h[1-5]");
+    assert_eq!(faults(&ran), ["cut [h6,h7,h8]"], "{}", ran.stdout);
+}
+
+fn an_mtu_black_hole_is_named() {
+    let network = shaped(|_| None);
+    for host in 1..=HOSTS {
+        network.run(host, "ip link set eth0 mtu 9000");
+        network.run(0, &format!("ip link set v{host} mtu {}", if host == 5 { 1500 } else { 9000 }));
+    }
+    let ran = sweep(&network, &with_hosts_of(&network)).exits(1).says("MTU black hole: packets over 150");
+    assert_eq!(faults(&ran), ["host [h5]"], "{}", ran.stdout);
+    assert!(!ran.stdout.contains("timeout"), "{}", ran.stdout);
+}
