@@ -10,6 +10,11 @@ use crate::model::metric::{SectionKind, Variant, variant_label};
 use crate::model::unit::show_size;
 use crate::model::verdict::{Cause, Outcome};
 
+/// A field that the first release lacks is left out when it says nothing, so that the schema holds for its reports too.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StragglerReport {
@@ -18,6 +23,7 @@ pub struct StragglerReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cleared: Vec<usize>,
     /// How many it took. The scores are those of the last.
+    #[serde(skip_serializing_if = "is_default")]
     pub launches: usize,
     pub ranks: Vec<RankScores>,
     /// The scores of each window.
@@ -114,23 +120,32 @@ pub struct SweepReport {
     /// What could not be put down to a host or a link, and why.
     pub undecided: Vec<String>,
     /// The name of the one that was compared. The figures here are in its base unit.
+    #[serde(skip_serializing_if = "is_default")]
     pub metric: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub typical: Option<f64>,
     /// By how much the good paths differ.
-    pub noise_percent: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub noise_percent: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
     pub rounds: usize,
+    #[serde(skip_serializing_if = "is_default")]
     pub launches: usize,
     /// Of all pairs, or of all hosts.
+    #[serde(skip_serializing_if = "is_default")]
     pub measured_percent: f64,
     /// Whether each pair was measured each way.
+    #[serde(skip_serializing_if = "is_default")]
     pub has_directions: bool,
     /// The positions in `hosts` of those that are fast with each other, the largest group first.
+    #[serde(skip_serializing_if = "is_default")]
     pub groups: Vec<Vec<usize>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub paths: Vec<PathFigures>,
 }
 
 /// From a client to a server, by their positions in the sweep's `hosts`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PathFigures {
     pub from: usize,

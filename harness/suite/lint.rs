@@ -6,11 +6,17 @@ use indexmap::IndexSet;
 use regex_syntax::hir::{Hir, HirKind};
 
 use super::spec::{Layer, Ready};
-use super::test::Test;
+use super::test::{MEASURING_KEYS, Test};
 use super::validate::applies;
 use super::words::Words;
 use crate::model::Role;
 use crate::yaml::{Either, Pattern};
+
+/// Whether it is a benchmark or a sweep, or says itself that it has metrics.
+fn is_measured(test: &Test) -> bool {
+    let mut layers = layers_within(&test.own).into_iter().chain(layers_within(&test.defaults));
+    test.syntax.shape.is_none() || test.has_measuring_keys() || layers.any(|layer| layer.has_other_key("metrics"))
+}
 
 /// A layer, its rules, and the keys of each for one side.
 fn layers_within(layer: &Layer) -> Vec<&Layer> {
@@ -42,6 +48,10 @@ pub fn without_effect(tests: &[Arc<Test>], are_all: bool) -> IndexSet<String> {
         let place = |key: &str| first.document.place(layer.node_of(key));
         for key in layer.keys.iter().filter(|key| users.iter().all(|test| !applies(key, test))) {
             found.insert(format!("{}: `{}` has no effect: no test here is of its kind", place(key), key.value));
+        }
+        let is_unmeasured = users.iter().all(|test| !is_measured(test));
+        for key in layer.keys.iter().filter(|key| is_unmeasured && MEASURING_KEYS.contains(&key.as_str())) {
+            found.insert(format!("{}: `{}` has no effect: no test here has metrics", place(key), key.value));
         }
         let ready = Ready::of(layer.ready.as_ref()).output;
         let patterns = [

@@ -11,6 +11,10 @@ use super::spec::{Axis, Kind, Layer, Rows, Shape};
 use crate::input::InputError;
 use crate::yaml::{At, Document, NodeId, Scalar};
 
+/// Among a file's defaults, or in a rule, these may be meant for its benchmarks alone. So they count for another kind
+/// only if the test itself has one of them, or if it has `metrics`.
+pub const MEASURING_KEYS: [&str; 5] = ["parser", "limits", "launches", "confirm_launches", "tolerance"];
+
 /// A test, with its file's defaults and its convention.
 #[derive(Debug)]
 pub struct Test {
@@ -41,6 +45,10 @@ pub struct NamedAxis {
 }
 
 impl Test {
+    pub fn has_measuring_keys(&self) -> bool {
+        MEASURING_KEYS.iter().any(|key| self.own.has_other_key(key))
+    }
+
     pub fn place(&self) -> String {
         self.document.place(self.own.node)
     }

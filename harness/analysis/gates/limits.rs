@@ -131,10 +131,13 @@ impl Bound<'_> {
     }
 
     /// "22.000 us is over the limit of 20 us".
-    fn describe_miss(&self, value: f64) -> String {
+    fn describe_miss(&self, metric: &MetricSummary) -> String {
         let unit = &self.quantity.unit;
-        let figure = format!("{:.3} {}", unit.count_of(value), unit.name);
-        format!("{} is {} the limit of {}", figure.trim_end(), self.wrong_side(), self.quantity)
+        let figure = match &*unit.name {
+            "" => metric.show(metric.median),
+            name => format!("{:.3} {name}", unit.count_of(metric.median)),
+        };
+        format!("{figure} is {} the limit of {}", self.wrong_side(), self.quantity)
     }
 
     fn wrong_side(&self) -> &'static str {
@@ -149,7 +152,7 @@ impl Bound<'_> {
         let missing = launches.iter().filter(|&&launch| self.is_missed_by(launch)).count();
         let share = missing as f64 / launches.len() as f64;
         let finding = if self.is_missed_by(metric.median) {
-            self.describe_miss(metric.median)
+            self.describe_miss(metric)
         } else if missing >= 2 && share >= DOUBTFUL_SHARE {
             format!("{missing} of {} launches are {} the limit of {}", launches.len(), self.wrong_side(), self.quantity)
         } else {

@@ -120,7 +120,7 @@ impl Sweep {
             result.findings.extend(wording.doubts(&found));
             result.findings.extend(self.fleet_findings(&scale, &found, &wording, &mut result.warnings));
             report.typical = Some(tidy(cost_of(metric.better, scale.typical)));
-            report.noise_percent = found.noise * 100.0;
+            report.noise_percent = Some(found.noise * 100.0);
             report.groups = found.groups;
         } else if let Some(why) = record.failures.values().next() {
             result.findings.push(Finding::new(

@@ -147,8 +147,15 @@ pub fn text(case: &CaseResult, report: &SweepReport) -> String {
 }
 
 fn summary(figures: &Figures) -> String {
-    let SweepReport { hosts, rounds, launches, measured_percent, noise_percent, typical: Some(typical), .. } =
-        figures.report
+    let SweepReport {
+        hosts,
+        rounds,
+        launches,
+        measured_percent,
+        noise_percent: Some(noise_percent),
+        typical: Some(typical),
+        ..
+    } = figures.report
     else {
         return String::new();
     };

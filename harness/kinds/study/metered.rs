@@ -6,7 +6,6 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::gates;
-use super::keys::{LaunchKeys, MetricKeys};
 use super::launches::Launches;
 use super::meter::{Measured, Meter, cannot_read};
 use super::plan::Plan;
@@ -27,7 +26,6 @@ use crate::model::verdict::Verdict;
 use crate::plan::case::Case;
 use crate::plan::demand::Demand;
 use crate::stored::artefacts::{Launched, Phase};
-use crate::yaml::field_names;
 
 /// Without a meter, only the program's `@fabrun` lines are looked for.
 pub struct LogReader<'a>(pub Option<&'a Meter>);
@@ -76,10 +74,8 @@ pub struct Metered<B> {
 
 impl<B: Measurable> Metered<B> {
     pub fn new(case: &Case, body: B) -> Result<Self, InputError> {
-        // `parser` or `limits` among a file's defaults, or in a rule, may be meant for its benchmarks alone.
-        let is_own = |key: &&str| case.test.own.has_other_key(key);
-        let has_own_keys = field_names::<MetricKeys>().iter().chain(field_names::<LaunchKeys>()).any(is_own);
-        let is_declared = has_own_keys || case.layers.iter().any(|layer| layer.has_other_key("metrics"));
+        let is_declared =
+            case.test.has_measuring_keys() || case.layers.iter().any(|layer| layer.has_other_key("metrics"));
         Ok(Self { body, plan: if is_declared { Some(Box::new(Plan::declared(case)?)) } else { None } })
     }
 

@@ -61,7 +61,7 @@ fn each_hosts_metrics_are_judged_alone() {
         .run("--hosts hosts.yaml")
         .exits(1)
         .says("on h1: speed: 500 TFLOPS; typical is 600 TFLOPS");
-    let ran = ran.says("on h2: the output lacks the metric").says("on h3: speed: 999.000 TFLOPS is over");
+    let ran = ran.says("on h2: the output lacks the metric").says("on h3: speed: 999 TFLOPS is over");
     assert_eq!(
         (verdicts(&ran).as_str(), ran.cases()[0]["findings"].as_array().unwrap().len()),
         ("bad bad bad good good", 3)

@@ -52,7 +52,7 @@ fn with_fixed_roles_no_other_host_stands_in() {
 fn a_case_for_all_hosts_does_what_it_can_without_one(#[case] keys: &str, #[case] outcome: &str, #[case] reason: &str) {
     let sandbox = Sandbox::with_test(&format!("{keys}, command: echo 10")).with_hosts(4);
     sandbox.write("down-h2", "");
-    let ran = sandbox.run(HOSTS).exits(3).ends(outcome, reason);
+    let ran = sandbox.run(HOSTS).exits(if outcome == "failed" { 1 } else { 3 }).ends(outcome, reason);
     if outcome == "passed" {
         assert!(ran.cases()[0]["warnings"][0].as_str().unwrap().contains("h2"));
     }

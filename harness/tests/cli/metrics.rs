@@ -35,12 +35,7 @@ fn any_kind_takes_metrics(
 #[case("metrics: {t: {json: end.bps, unit: bit/s, at_least: 8 Gbit/s}}", REPORT, "passed", "")]
 #[case("metrics: {t: {json: end.bps, unit: bit/s, at_least: 1 GiB/s}}", REPORT, "failed", "0.931 GiB/s is under")]
 #[case("metrics: {lost: {json: 'end.lost[*]', better: lower, at_most: 2}}", REPORT, "passed", "")]
-#[case(
-    "metrics: {lost: {json: end.lost.2, better: lower, at_most: 0}}",
-    REPORT,
-    "failed",
-    "7.000 is over the limit of 0"
-)]
+#[case("metrics: {lost: {json: end.lost.2, better: lower, at_most: 0}}", REPORT, "failed", "7 is over the limit of 0")]
 #[case("metrics: {x: {json: end, better: lower}}", REPORT, "failed", "`x` is NaN")]
 #[case(r"metrics: {x: {regex: 'took (\d+) ms', unit: ms}}", "took 3 ms\ntook nan ms", "failed", "`took nan ms`")]
 #[case(

@@ -14,7 +14,7 @@ fn released() -> Sandbox {
     sandbox
 }
 
-/// Fields may be added, but none may go or change.
+/// Fields may be added, but none may go or change. Words for people may say more.
 #[track_caller]
 fn assert_keeps(now: &Value, then: &Value, path: &str) {
     match (now, then) {
@@ -33,6 +33,9 @@ fn assert_keeps(now: &Value, then: &Value, path: &str) {
         (Value::Number(now), Value::Number(then)) => {
             let then = then.as_f64().unwrap();
             assert!((now.as_f64().unwrap() - then).abs() <= then.abs() * 1e-12, "{path}: {now}, not {then}");
+        }
+        (Value::String(now), Value::String(then)) if path.ends_with(".reason") || path.ends_with(".finding") => {
+            assert!(now.starts_with(then), "{path}: {now}, not {then}");
         }
         _ => assert_eq!(now, then, "{path}"),
     }
@@ -92,6 +95,8 @@ fn the_hosts_file_gives_the_same_sweep() {
     let ran = sandbox.start("run --hosts hosts.yaml -k measured::hosts --agent-dir agents").finish().exits(1);
     let mut then = sandbox.json("written/sweep.json");
     steady(&mut then);
+    // It takes other launches to get there.
+    then["cases"][0].as_object_mut().unwrap().remove("processes");
     assert_keeps(&ran.json["cases"], &then["cases"], "");
 }
 
