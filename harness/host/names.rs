@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::HostError;
-use super::handle::Host;
 use super::link::Link;
 use super::query;
 use crate::agent::command::OWN_NAME;
@@ -32,8 +31,4 @@ pub fn is_known_there(link: &Arc<Link>, name: &str) -> Result<bool, HostError> {
         return Ok(true);
     }
     Ok(resolve(link, &[name])?.iter().any(Option::is_some))
-}
-
-pub fn address_on(host: &Host, interface: &str) -> Result<Option<IpAddr>, HostError> {
-    Ok(host.ask_once(&host.program([OWN_NAME, "address", "--", interface]))?.text().trim().parse().ok())
 }

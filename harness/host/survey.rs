@@ -1,11 +1,13 @@
 //! What a host is and has, for `doctor` and for a run's record of its hosts.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::error::{ConnectError, HostError};
 use super::handle::Host;
 use super::query;
+use crate::agent::command::OWN_NAME;
 use crate::format::host::{HostRecord, HostVerdict};
 use crate::model::Memory;
 use crate::model::devices::{Inventory, Trouble, TroubleKind};
@@ -34,6 +36,10 @@ pub fn libfabric(host: &Host, limit: Duration) -> Result<Libfabric, HostError> {
     let version = values(versions.text(), "libfabric:").pop_first().unwrap_or_default();
     let providers = values(query::run(&host.link()?, host.program(["fi_info"]), limit)?.text(), "provider:");
     Ok(Libfabric::Installed { path, version, providers })
+}
+
+pub fn address_on(host: &Host, interface: &str) -> Result<Option<IpAddr>, HostError> {
+    Ok(host.ask_once(&host.program([OWN_NAME, "address", "--", interface]))?.text().trim().parse().ok())
 }
 
 /// Each visible device in words: "cuda 0 (GPU-1a2b), NIC efa0: H200".

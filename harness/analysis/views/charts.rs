@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::sweep::{HeatMap, heat_map};
 use crate::analysis::captions::Captions;
 use crate::analysis::{metrics, stats};
 use crate::format::case::CaseResult;
@@ -20,14 +21,7 @@ pub enum Chart {
         /// Places across that are pointed out.
         marks: Vec<f64>,
     },
-    HeatMap {
-        title: String,
-        summary: String,
-        rows: Vec<String>,
-        columns: Vec<String>,
-        /// Each with its text, and with how bad it is, from 0 to 1.
-        cells: Vec<Vec<Option<(String, f64)>>>,
-    },
+    HeatMap(HeatMap),
 }
 
 #[derive(Serialize)]
@@ -64,7 +58,7 @@ pub fn of(case: &CaseResult) -> Vec<Chart> {
         charts.push(over_time(report, "individual", |moment| &moment.individual));
     }
     if let Some(report) = &case.sweep {
-        charts.push(super::sweep::heat_map(case, report));
+        charts.push(Chart::HeatMap(heat_map(case, report)));
     }
     charts
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
+use serde::Serialize;
 
-use super::charts::Chart;
 use super::table::table;
 use crate::analysis::stats;
 use crate::format::case::CaseResult;
@@ -20,6 +20,16 @@ const MOST_FINDINGS: usize = 64;
 /// In a heat map, so many suspects have rows of their own. The other hosts share about so many.
 const MOST_SUSPECT_ROWS: usize = 24;
 const MOST_OTHER_ROWS: usize = 24;
+
+#[derive(Serialize)]
+pub struct HeatMap {
+    title: String,
+    summary: String,
+    rows: Vec<String>,
+    columns: Vec<String>,
+    /// Each with its text, and with how bad it is, from 0 to 1.
+    cells: Vec<Vec<Option<(String, f64)>>>,
+}
 
 /// A sweep's figures, whichever release has written them.
 struct Figures<'a> {
@@ -169,7 +179,7 @@ fn summary(figures: &Figures) -> String {
     )
 }
 
-pub fn heat_map(case: &CaseResult, report: &SweepReport) -> Chart {
+pub fn heat_map(case: &CaseResult, report: &SweepReport) -> HeatMap {
     let figures = Figures::of(case, report);
     let blocks = figures.blocks(case);
     let values = figures.cells(&blocks);
@@ -184,7 +194,7 @@ pub fn heat_map(case: &CaseResult, report: &SweepReport) -> Chart {
         Some((figures.show(Some(value)), if heat.is_nan() { 0.0 } else { heat }))
     };
     let way = if report.has_directions { ", from each row to each column" } else { "" };
-    Chart::HeatMap {
+    HeatMap {
         title: format!("{}{way}", figures.title()),
         cells: (0..rows.len()).map(|row| (0..columns.len()).map(|column| cell(row, column)).collect()).collect(),
         summary: summary(&figures),

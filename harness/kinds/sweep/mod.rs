@@ -1,6 +1,7 @@
 //! The kind `sweep`: a benchmark on each host or on pairs of hosts, to find what is slow.
 
 mod keys;
+mod plan;
 mod rounds;
 
 use std::collections::HashMap;
@@ -11,16 +12,15 @@ use super::body::{Body, Definition};
 use super::pair::keys::{MultinodeKeys, ServerKeys};
 use super::ranks::keys::RankKeys;
 use super::study::keys::{MetricKeys, OutputFileKeys};
-use super::study::meter::Meter;
 use super::workload::Workload;
 use crate::analysis::captions::Captions;
 use crate::analysis::gates::gravest;
-use crate::analysis::sweep::{self, DEFAULT_THRESHOLD, Layout, Sweep};
+use crate::analysis::sweep::{Layout, Sweep};
 use crate::execute::abort::Abort;
 use crate::execute::attempt::Attempt;
 use crate::execute::reservation::hold_hosts;
 use crate::format::case::CaseResult;
-use crate::host::names;
+use crate::host::survey;
 use crate::input::InputError;
 use crate::model::Memory;
 use crate::model::finding::{Code, Finding, Subject};
@@ -31,9 +31,8 @@ use crate::plan::demand::{Demand, HostsWanted};
 use crate::plan::launch::Addresses;
 use crate::plan::resolved::Resolved;
 use crate::suite::keys::{KeyGroup, Syntax};
-use crate::suite::spec::Shape;
-use crate::suite::template::Template;
 use keys::SweepKeys;
+use plan::SweepPlan;
 use rounds::Rounds;
 
 pub static DEFINITION: Definition = Definition {
@@ -53,50 +52,8 @@ pub static DEFINITION: Definition = Definition {
     resolve,
 };
 
-pub struct SweepPlan {
-    workload: Workload,
-    meter: Meter,
-    layout: Layout,
-    rounds: sweep::Rounds,
-    interface: Option<String>,
-    metric: Option<String>,
-    threshold: f64,
-}
-
 fn resolve(case: &Arc<Resolved>) -> Result<Box<dyn Body>, InputError> {
-    let keys = case.keys::<SweepKeys>()?;
-    let text = |key, template: Option<&Template>| template.map(|template| case.text(key, template)).transpose();
-    let layout = match (text("over", keys.last(|keys| keys.over.as_ref()))?.as_deref(), case.test.shape) {
-        (Some("hosts"), _) | (None, Shape::Unit) => Layout::Hosts,
-        (Some("pairs"), Shape::Unit) => {
-            return Err(case.error_at("over", "a lone program cannot measure a pair of hosts"));
-        }
-        (Some("pairs") | None, Shape::Ranks) => Layout::Pairs,
-        (Some("pairs") | None, _) => Layout::Directed,
-        (Some(other), _) => return Err(case.error_at("over", format!("`over` is `pairs` or `hosts`, not `{other}`"))),
-    };
-    let rounds = match text("rounds", keys.last(|keys| keys.rounds.as_ref()))?.as_deref() {
-        None | Some("all") => sweep::Rounds::All,
-        Some("auto") => sweep::Rounds::Auto,
-        Some(other) => match other.parse() {
-            Ok(count @ 1..=10_000) => sweep::Rounds::Count(count),
-            _ => {
-                return Err(case.error_at(
-                    "rounds",
-                    format!("`rounds` is `all`, `auto` or a number from 1 to 10000, not `{other}`"),
-                ));
-            }
-        },
-    };
-    Ok(Box::new(SweepPlan {
-        workload: Workload::new(case.clone())?,
-        meter: Meter::new(case)?,
-        layout,
-        rounds,
-        interface: text("interface", keys.last(|keys| keys.interface.as_ref()))?.filter(|name| !name.is_empty()),
-        metric: keys.last(|keys| keys.metric.clone()),
-        threshold: keys.last(|keys| keys.threshold).map_or(DEFAULT_THRESHOLD, |threshold| threshold.0),
-    }))
+    Ok(Box::new(SweepPlan::new(case)?))
 }
 
 impl Body for SweepPlan {
@@ -179,7 +136,7 @@ fn find_addresses(
     result: &mut CaseResult,
 ) -> Result<Addresses, Abort> {
     let fleet = &attempt.context().fleet;
-    let answers = fleet.map("asking for addresses", hosts, |&host| names::address_on(&fleet[host], interface));
+    let answers = fleet.map("asking for addresses", hosts, |&host| survey::address_on(&fleet[host], interface));
     let mut addresses = HashMap::new();
     let mut lacking = Vec::new();
     for (&host, answer) in hosts.iter().zip(answers) {

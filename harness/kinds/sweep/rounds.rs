@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::SweepPlan;
+use super::plan::SweepPlan;
 use crate::analysis::gates::limits::Bound;
 use crate::analysis::sweep::report::{Record, cost_of};
 use crate::analysis::sweep::{Measurer, Path, Trial};

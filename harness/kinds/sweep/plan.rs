@@ -1,0 +1,62 @@
+//! A sweep's keys, worked out and checked.
+
+use std::sync::Arc;
+
+use super::keys::SweepKeys;
+use crate::analysis::sweep::{self, DEFAULT_THRESHOLD, Layout};
+use crate::input::InputError;
+use crate::kinds::study::meter::Meter;
+use crate::kinds::workload::Workload;
+use crate::plan::resolved::Resolved;
+use crate::suite::spec::Shape;
+use crate::suite::template::Template;
+
+pub struct SweepPlan {
+    pub workload: Workload,
+    pub meter: Meter,
+    pub layout: Layout,
+    pub rounds: sweep::Rounds,
+    pub interface: Option<String>,
+    pub metric: Option<String>,
+    pub threshold: f64,
+}
+
+impl SweepPlan {
+    pub fn new(case: &Arc<Resolved>) -> Result<Self, InputError> {
+        let keys = case.keys::<SweepKeys>()?;
+        let text = |key, template: Option<&Template>| template.map(|template| case.text(key, template)).transpose();
+        let layout = match (text("over", keys.last(|keys| keys.over.as_ref()))?.as_deref(), case.test.shape) {
+            (Some("hosts"), _) | (None, Shape::Unit) => Layout::Hosts,
+            (Some("pairs"), Shape::Unit) => {
+                return Err(case.error_at("over", "a lone program cannot measure a pair of hosts"));
+            }
+            (Some("pairs") | None, Shape::Ranks) => Layout::Pairs,
+            (Some("pairs") | None, _) => Layout::Directed,
+            (Some(other), _) => {
+                return Err(case.error_at("over", format!("`over` is `pairs` or `hosts`, not `{other}`")));
+            }
+        };
+        let rounds = match text("rounds", keys.last(|keys| keys.rounds.as_ref()))?.as_deref() {
+            None | Some("all") => sweep::Rounds::All,
+            Some("auto") => sweep::Rounds::Auto,
+            Some(other) => match other.parse() {
+                Ok(count @ 1..=10_000) => sweep::Rounds::Count(count),
+                _ => {
+                    return Err(case.error_at(
+                        "rounds",
+                        format!("`rounds` is `all`, `auto` or a number from 1 to 10000, not `{other}`"),
+                    ));
+                }
+            },
+        };
+        Ok(Self {
+            workload: Workload::new(case.clone())?,
+            meter: Meter::new(case)?,
+            layout,
+            rounds,
+            interface: text("interface", keys.last(|keys| keys.interface.as_ref()))?.filter(|name| !name.is_empty()),
+            metric: keys.last(|keys| keys.metric.clone()),
+            threshold: keys.last(|keys| keys.threshold).map_or(DEFAULT_THRESHOLD, |threshold| threshold.0),
+        })
+    }
+}
