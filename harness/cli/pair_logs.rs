@@ -1,5 +1,6 @@
 //! `fabrun analyze --sweep`: a sweep's findings from the logs of nccl-tests on pairs of hosts.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -23,6 +24,9 @@ pub const MAX_LOG_BYTES: u64 = 256 << 20;
 static START: LazyLock<Regex> =
     LazyLock::new(|| fixed(r"(?m)^(?:.*Collective test starting.*\n)?.*nThread [0-9]+ nGpus"));
 static RANK: LazyLock<Regex> = LazyLock::new(|| fixed(r"Rank +[0-9]+ .*?on +(\S+) +device"));
+static LAUNCHER_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    fixed(r"(?m)(?:srun|slurmstepd): error.*|(?:mpirun|mpiexec|prterun) (?:noticed|detected|was unable).*")
+});
 
 pub struct PairLogs<'a> {
     pub parser: &'a Parser,
@@ -35,6 +39,8 @@ struct Launch {
     /// One host, or two.
     hosts: Vec<String>,
     reading: Reading,
+    /// What a launcher said after its end, and so of a launch that printed nothing.
+    later_error: Option<String>,
 }
 
 impl PairLogs<'_> {
@@ -48,8 +54,9 @@ impl PairLogs<'_> {
         let mut unplaced = Vec::new();
         for (path, name) in files {
             for launch in self.launches_in(&input::read_log(path, MAX_LOG_BYTES)?) {
+                unplaced.extend(launch.later_error.iter().map(|error| format!("{} (`{error:.100}`)", name.display())));
                 match launch.hosts.len() {
-                    0 => unplaced.push(name.display()),
+                    0 => unplaced.push(name.display().to_string()),
                     1 | 2 => launches.push(launch),
                     count => {
                         return Err(InputError::at(
@@ -74,13 +81,14 @@ impl PairLogs<'_> {
         }
         let has_failed_unplaced = !unplaced.is_empty() || others.iter().any(|launch| launch.reading.flaw.is_some());
         if has_failed_unplaced {
-            unplaced.dedup_by_key(|name| name.to_string());
+            unplaced.dedup();
             let message = format!("some launches ended before they had named their hosts: {}", name_some(&unplaced));
             case.findings.push(
                 Finding::new(Subject::Fleet, Vec::new(), Code::Undecided, message.trim_end_matches(": "))
                     .into_warning(),
             );
         }
+        check_alike(&own)?;
         self.attribute(own, layout, case)
     }
 
@@ -95,7 +103,9 @@ impl PairLogs<'_> {
             hosts.sort_by_cached_key(|host| natural_order(host));
             hosts.dedup();
             let source = Source { host: hosts.first().cloned(), peer: hosts.get(1).cloned(), ..Source::default() };
-            Launch { hosts, reading: reader.read(vec![Output { text: text.to_owned(), source, is_server: false }], 0) }
+            let reading = reader.read(vec![Output { text: text.to_owned(), source, is_server: false }], 0);
+            let error = LAUNCHER_ERROR.find(text).filter(|_| reading.flaw.is_none());
+            Launch { hosts, reading, later_error: error.map(|error| error.as_str().trim().to_owned()) }
         };
         starts.windows(2).map(launch).collect()
     }
@@ -109,7 +119,7 @@ impl PairLogs<'_> {
             launches.iter().filter(|it| it.reading.flaw.is_none()).map(|it| it.reading.samples.as_slice()),
         );
         let mut costs = Vec::new();
-        for Launch { hosts, reading } in launches {
+        for Launch { hosts, reading, .. } in launches {
             let position =
                 |host: &String| record.names.partition_point(|name| natural_order(name) < natural_order(host));
             let path = (position(&hosts[0]), position(&hosts[hosts.len() - 1]));
@@ -121,4 +131,19 @@ impl PairLogs<'_> {
         }
         Ok(Sweep::of_recorded(layout, record.names.len(), self.threshold, &costs).conclude(&record, case))
     }
+}
+
+/// Another collective, or another number of ranks, would look like a slow host.
+fn check_alike(launches: &[Launch]) -> Result<(), InputError> {
+    for label in ["collective", "ranks", "type"] {
+        let first_of = |launch: &Launch| Some(launch.reading.samples.first()?.labels.get(label)?.to_owned());
+        let values: BTreeSet<String> = launches.iter().filter_map(first_of).collect();
+        if values.len() > 1 {
+            let values = name_some(&Vec::from_iter(values));
+            return Err(InputError::new(format!(
+                "the logs differ in `{label}` ({values}); give only those that are alike"
+            )));
+        }
+    }
+    Ok(())
 }

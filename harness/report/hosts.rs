@@ -32,6 +32,19 @@ fn cleared_hosts(case: &CaseResult) -> Vec<&String> {
     if !case.targets.is_empty() {
         return case.targets.iter().filter(|target| target.outcome.is_ok()).map(|target| &target.host).collect();
     }
+    // Only a fast pair speaks for its hosts.
+    if let Some(sweep) = case.sweep.as_ref().filter(|sweep| sweep.paths.iter().any(|path| path.from != path.to))
+        && !case.outcome().is_ok()
+    {
+        let is_decided = case.findings.iter().all(|finding| finding.subject != Subject::Fleet);
+        return sweep
+            .groups
+            .iter()
+            .flatten()
+            .filter(|_| is_decided)
+            .filter_map(|&host| sweep.hosts.get(host))
+            .collect();
+    }
     if !case.same.is_empty() {
         let agreeing = case.same.iter().map(|fact| BTreeSet::from_iter(&fact.agreeing_hosts));
         return Vec::from_iter(agreeing.reduce(|all, own| &all & &own).unwrap_or_default());

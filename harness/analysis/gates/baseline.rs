@@ -65,7 +65,8 @@ impl Baseline {
         self.metrics.iter().map(|metric| metric.launches().len()).max().unwrap_or(1)
     }
 
-    /// For each metric, the position of its counterpart here. That is the same host's if there is one.
+    /// For each metric, the position of its counterpart here. That is the same host's if there is one. Other hosts
+    /// are paired in the order of their figures.
     pub fn counterparts(&self, metrics: &[MetricSummary]) -> Vec<Option<usize>> {
         if self.is_from_groups {
             return self.counterparts_among_groups(metrics);
@@ -77,11 +78,24 @@ impl Baseline {
         for (position, metric) in self.metrics.iter().enumerate() {
             candidates.entry(key(metric)).or_default().push(position);
         }
-        let counterpart = |metric| {
-            let alike = candidates.get(&key(metric))?;
-            alike.iter().find(|&&it| self.metrics[it].source == metric.source).or(alike.first()).copied()
-        };
-        metrics.iter().map(counterpart).collect()
+        let mut found = vec![None; metrics.len()];
+        let mut strangers = HashMap::<_, Vec<usize>>::new();
+        for (position, metric) in metrics.iter().enumerate() {
+            let Some(alike) = candidates.get_mut(&key(metric)) else { continue };
+            match alike.iter().position(|&it| self.metrics[it].source == metric.source) {
+                Some(own) => found[position] = Some(alike.swap_remove(own)),
+                None => strangers.entry(key(metric)).or_default().push(position),
+            }
+        }
+        for (key, mut own) in strangers {
+            let mut alike = candidates.remove(&key).unwrap_or_default();
+            alike.sort_by(|&a, &b| self.metrics[a].median.total_cmp(&self.metrics[b].median));
+            own.sort_by(|&a, &b| metrics[a].median.total_cmp(&metrics[b].median));
+            for (place, &position) in own.iter().enumerate() {
+                found[position] = alike.get(place * alike.len() / own.len()).copied();
+            }
+        }
+        found
     }
 
     fn counterparts_among_groups(&self, metrics: &[MetricSummary]) -> Vec<Option<usize>> {

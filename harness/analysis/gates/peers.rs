@@ -6,7 +6,7 @@ use super::mark;
 use crate::analysis::captions::Captions;
 use crate::analysis::stats;
 use crate::model::finding::{Code, Finding, Subject};
-use crate::model::metric::{Labels, MetricSummary, Source};
+use crate::model::metric::{Better, Labels, MetricSummary, Source};
 use crate::model::verdict::{Cause, Verdict};
 
 #[derive(Default)]
@@ -25,17 +25,24 @@ pub fn judge(metrics: &mut [MetricSummary], name: &str, percent: f64, captions: 
     let mut peers = Peers::default();
     let mut findings = IndexMap::new();
     for group in alike.values_mut().filter(|group| group.len() > 1) {
-        let typical = stats::median(&stats::sorted(group.iter().map(|metric| metric.median)));
-        let is_beyond = |value, reference| group[0].better.shortfall(value, reference) * 100.0 > percent;
+        let better = group[0].better;
+        let mut best_first = stats::sorted(group.iter().map(|metric| metric.median));
+        if better == Better::Higher {
+            best_first.reverse();
+        }
+        // Of two in the middle it is the better, since a figure between them is no host's.
+        let (best, typical) = (best_first[0], best_first[(best_first.len() - 1) / 2]);
+        let is_beyond = |value, reference| better.shortfall(value, reference) * 100.0 > percent;
         let slow: Vec<usize> = (0..group.len()).filter(|&it| is_beyond(group[it].median, typical)).collect();
-        if let Some(ahead) = group.iter().find(|metric| slow.is_empty() && is_beyond(typical, metric.median)) {
-            let finding = format!(
-                "{}: {} is far better than the typical {}",
-                captions.caption(ahead),
-                ahead.show(ahead.median),
-                ahead.show(typical)
-            );
-            peers.objections.push(Verdict::inconclusive(Cause::Slow, format!("{finding}, so most may be slow")));
+        if slow.is_empty() && is_beyond(typical, best) {
+            for metric in group.iter_mut().filter(|metric| is_beyond(metric.median, best)) {
+                let reason = format!(
+                    "{}, as most are; the best is {}, so most may be slow",
+                    metric.show(metric.median),
+                    metric.show(best)
+                );
+                peers.objections.push(mark(metric, Verdict::inconclusive(Cause::Slow, reason), captions));
+            }
         }
         for position in slow {
             let shares_its_host = group.iter().filter(|it| it.source.host == group[position].source.host).count() > 1;

@@ -111,7 +111,7 @@ fn parse_json(text: &str, rows: &mut Rows) -> Result<(), Flaw> {
     let mut tests = json::documents(text)?;
     tests.retain(|document| document["intervals"].is_array());
     if tests.is_empty() {
-        return Err(Flaw::CutShort("its JSON breaks off".to_owned()));
+        return Err(Flaw::CutShort("its JSON breaks off, or is not valid".to_owned()));
     }
     for test in tests {
         match test["error"].as_str() {

@@ -106,7 +106,7 @@ fn parse_json(text: &str, rows: &mut Rows) -> Result<(), Flaw> {
     let documents = json::documents(text)?;
     let mut runs = documents.iter().filter_map(|document| document.get("nvbandwidth")).peekable();
     if runs.peek().is_none() {
-        return Err(Flaw::CutShort("its JSON breaks off".to_owned()));
+        return Err(Flaw::CutShort("its JSON breaks off, or is not valid".to_owned()));
     }
     for run in runs {
         if let Some(error) = run.get("error") {

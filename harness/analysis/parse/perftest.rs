@@ -72,7 +72,7 @@ fn parse_json(text: &str, rows: &mut Rows) -> Result<(), Flaw> {
     let fields: HashMap<&str, &str> = FIELD.captures_iter(text).map(|field| field.extract().1.into()).collect();
     let figure = |name: &str| fields.get(name).copied().map(number);
     let cut_short = || Flaw::CutShort("its JSON lacks a result".to_owned());
-    if !text.trim_end().ends_with(['}', ',']) {
+    if !text.rsplit("MsgSize").next().is_some_and(|results| results.contains('}')) {
         return Err(cut_short());
     }
     let size = figure("MsgSize").ok_or_else(cut_short)?;

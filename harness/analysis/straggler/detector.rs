@@ -199,7 +199,10 @@ impl Detector {
             add_suspicion(&mut suspects, rank, Suspicion { words, ..suspicion.clone() });
         }
         let report = StragglerReport { history: std::mem::take(&mut self.history), ..self.report(true, &suspects) };
-        let doubt = self.groups.values().find_map(|group| group.doubt(&self.settings));
+        let mut doubt = self.groups.values().find_map(|group| group.doubt(&self.settings));
+        if self.groups.len() > 1 && self.groups.len() == self.places.len() && self.settings.relative {
+            doubt.get_or_insert("each rank is alone in its peer group, so none was compared with another".to_owned());
+        }
         Assessment { report, suspects, gap: self.gap(), doubt, has_groups: self.groups.len() > 1 }
     }
 

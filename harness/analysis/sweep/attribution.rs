@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::evidence::{Layout, Pace, Path, usual_cost};
+use super::evidence::{Layout, Pace, Path, Scale, usual_cost};
 use super::survey::{MOST_CLUSTERS, Survey};
 use crate::analysis::stats;
 use crate::model::finding::Direction;
@@ -13,6 +13,8 @@ const LEAST_MARGIN: f64 = 2.5;
 const SURE_MARGIN: f64 = 5.0;
 /// A majority is named only if it is so many times slower. Otherwise the others may only be lucky.
 pub const GROSS_FACTOR: f64 = 3.0;
+/// One fast pair says less still: two virtual machines on one host are such a pair.
+const GROSS_FACTOR_OVER_ONE_PAIR: f64 = 10.0;
 /// The chance that any host has so many more hiccups than the others by luck.
 const HICCUP_FALSE_ALARMS: f64 = 0.005;
 const LEAST_HICCUPS: usize = 3;
@@ -22,7 +24,7 @@ pub enum Place {
     Host(usize),
     /// The lower position first.
     Link(usize, usize),
-    /// These hosts, against those of the largest group.
+    /// These hosts, against those of the other groups.
     Cut(Vec<usize>),
 }
 
@@ -72,6 +74,14 @@ pub fn attribute(survey: &Survey, threshold: f64, congested: &[Path]) -> Attribu
             found.doubts.push((Doubt::Unproven, fault));
         }
     }
+    // Where no group has half of the hosts, the largest is no more right than the others.
+    if found.groups.len() > 2 && found.groups[0].len() * 2 < survey.evidence.hosts {
+        let cuts = found.faults.iter().filter(|fault| matches!(fault.place, Place::Cut(_)));
+        if cuts.clone().count() + 1 == found.groups.len() {
+            let paths = cuts.flat_map(|cut| cut.paths.iter().copied()).collect();
+            found.faults.push(fault(survey, Place::Cut(found.groups[0].clone()), None, paths));
+        }
+    }
     for fault in faults_of_links(survey) {
         let is_proven = |&path: &Path| survey.evidence.is_proof(survey.measurements(path).iter(), survey.needed);
         if !congested.is_empty() && fault.cost.is_finite() {
@@ -83,14 +93,19 @@ pub fn attribute(survey: &Survey, threshold: f64, congested: &[Path]) -> Attribu
         }
     }
     if congested.is_empty() {
-        found.doubts.extend(slow_at_times(survey).into_iter().map(|fault| (Doubt::SlowAtTimes, fault)));
+        for fault in slow_at_times(survey) {
+            // A host that flaps is slow on some link several times in a row.
+            let is_its = |other: &Fault| matches!(other.place, Place::Link(a, b) if [a, b].map(Place::Host).contains(&fault.place));
+            found.faults.retain(|other| !(is_its(other) && other.cost.is_finite()));
+            found.doubts.push((Doubt::SlowAtTimes, fault));
+        }
     } else if found.doubts.iter().all(|(doubt, _)| *doubt != Doubt::SlowTogether) {
         let cost = usual_cost(congested.iter().map(|&path| &survey.measurements(path)[0]));
         let place = Place::Link(congested[0].0, congested[0].1);
         found.doubts.push((Doubt::SlowTogether, Fault { place, direction: None, cost, paths: congested.to_vec() }));
     }
     found.weigh_noise(survey, threshold);
-    found.weigh_majority(survey, threshold);
+    found.weigh_majority(survey);
     found.doubts.sort_by_key(|(doubt, _)| *doubt);
     found
 }
@@ -146,7 +161,7 @@ fn slow_at_times(survey: &Survey) -> Vec<Fault> {
     let mut tallies = vec![(0, 0, Vec::new()); evidence.hosts];
     let (mut all_hiccups, mut all_measurements) = (0, 0);
     for (path, measurements) in evidence.judged_paths() {
-        let (hiccups, count) = (evidence.hiccups(&survey.scale, measurements), evidence.first_pass(measurements).len());
+        let (hiccups, count) = (evidence.hiccups(&survey.scale, measurements), measurements.len());
         all_hiccups += hiccups;
         all_measurements += count;
         for host in BTreeSet::from([path.0, path.1]) {
@@ -165,7 +180,8 @@ fn slow_at_times(survey: &Survey) -> Vec<Fault> {
             && has_several_partners
             && stats::chance_of_at_least(hiccups, count, others_rate) < HICCUP_FALSE_ALARMS / evidence.hosts as f64
         {
-            let cost = usual_cost(paths.iter().map(|&path| &survey.measurements(path)[0]));
+            let all = paths.iter().flat_map(|&path| survey.measurements(path));
+            let cost = usual_cost(all.filter(|it| it.cost > survey.scale.slow_from && it.cost.is_finite()));
             faults.push(Fault { place: Place::Host(host), direction: None, cost, paths });
         }
     }
@@ -193,14 +209,18 @@ impl Attribution {
         }
     }
 
-    fn weigh_majority(&mut self, survey: &Survey, threshold: f64) {
-        let typical = survey.scale.typical;
-        let is_slow_host = |fault: &Fault| matches!(fault.place, Place::Host(_)) && fault.cost.is_finite();
-        let is_held_to_limit = survey.scale.slow_from < typical / threshold;
-        if self.faults.iter().filter(|fault| is_slow_host(fault)).count() * 2 > survey.evidence.hosts
-            && !is_held_to_limit
-        {
-            self.doubt_where(Doubt::Majority, |fault| is_slow_host(fault) && fault.cost < typical * GROSS_FACTOR);
+    fn weigh_majority(&mut self, survey: &Survey) {
+        let Scale { typical, limit, .. } = survey.scale;
+        let has_no_good_pair =
+            survey.evidence.layout != Layout::Hosts && self.groups.is_empty() && survey.evidence.hosts > 2;
+        let is_slow =
+            |fault: &Fault| (has_no_good_pair || matches!(fault.place, Place::Host(_))) && fault.cost.is_finite();
+        let is_one_pair =
+            survey.evidence.layout != Layout::Hosts && self.groups.iter().map(Vec::len).sum::<usize>() <= 2;
+        let gross = typical * if is_one_pair { GROSS_FACTOR_OVER_ONE_PAIR } else { GROSS_FACTOR };
+        let named_from = limit.filter(|&limit| limit >= typical).map_or(gross, |limit| limit.min(gross));
+        if self.faults.iter().filter(|fault| is_slow(fault)).count() * 2 > survey.evidence.hosts {
+            self.doubt_where(Doubt::Majority, |fault| is_slow(fault) && fault.cost <= named_from);
         }
     }
 }

@@ -52,13 +52,15 @@ pub struct Scale {
     pub typical: f64,
     pub slow_from: f64,
     pub fast_to: f64,
+    /// The greatest cost that the test allows.
+    pub limit: Option<f64>,
 }
 
 impl Scale {
     /// `limit` counts where the typical path meets it. Otherwise that is the fleet's fault.
     pub fn new(typical: f64, threshold: f64, limit: Option<f64>) -> Self {
         let slow_from = limit.filter(|&limit| limit >= typical).unwrap_or(f64::MAX).min(typical / threshold);
-        Self { typical, slow_from, fast_to: slow_from.min(typical / threshold.sqrt()) }
+        Self { typical, slow_from, fast_to: slow_from.min(typical / threshold.sqrt()), limit }
     }
 
     pub fn pace(&self, measurements: &[Measurement]) -> Pace {
@@ -125,12 +127,12 @@ impl Evidence {
         if self.layout == Layout::Hosts { self.hosts } else { self.hosts * self.hosts.saturating_sub(1) / 2 }
     }
 
-    /// The first pass's measurements that were slow on paths that have been fast too.
+    /// The measurements that were slow, on a path that is not.
     pub fn hiccups(&self, scale: &Scale, measurements: &[Measurement]) -> usize {
         if scale.pace(measurements) == Pace::Slow {
             return 0;
         }
-        self.first_pass(measurements).iter().filter(|it| it.cost > scale.slow_from && it.cost.is_finite()).count()
+        measurements.iter().filter(|it| it.cost > scale.slow_from && it.cost.is_finite() && !it.is_void).count()
     }
 
     /// How many slow measurements are proof. The more hiccups there have been, the more it takes.
@@ -138,7 +140,7 @@ impl Evidence {
         if !self.can_repeat {
             return 1;
         }
-        let all: usize = self.judged_paths().map(|(_, own)| self.first_pass(own).len()).sum();
+        let all: usize = self.judged_paths().map(|(_, own)| own.len()).sum();
         let hiccups: usize = self.judged_paths().map(|(_, own)| self.hiccups(scale, own)).sum();
         let by_chance = (FALSE_ALARMS / all as f64).ln() / (hiccups as f64 / all as f64).min(0.99).ln();
         let least = if self.layout == Layout::Hosts { LEAST_MEASUREMENTS + 2 } else { LEAST_MEASUREMENTS };

@@ -27,8 +27,7 @@ pub fn cost_of(better: Better, value: f64) -> f64 {
 
 impl Wording<'_> {
     pub fn show(&self, cost: f64) -> String {
-        let value = cost_of(self.metric.better, cost);
-        self.metric.show(if value < 1e-200 { 0.0 } else { value })
+        self.metric.show(cost_of(self.metric.better, cost))
     }
 
     pub fn name_all(&self, hosts: impl IntoIterator<Item = usize>) -> Vec<String> {
@@ -96,8 +95,10 @@ impl Wording<'_> {
                 Finding::new(Subject::Link, self.name_all([one, other]), code, message)
             }
             Place::Cut(hosts) => {
-                let others = &found.groups[0];
-                let message = self.of_paths(fault, &self.name_group(hosts), &self.name_group(others));
+                let mut others: Vec<usize> =
+                    found.groups.iter().filter(|group| *group != hosts).flatten().copied().collect();
+                others.sort_unstable();
+                let message = self.of_paths(fault, &self.name_group(hosts), &self.name_group(&others));
                 let finding = Finding::new(
                     Subject::Cut,
                     self.name_all(hosts.iter().copied()),
@@ -123,7 +124,7 @@ impl Wording<'_> {
             let finding = match (doubt, &first.place) {
                 (Doubt::SlowAtTimes, _) => {
                     let message =
-                        format!("slow at times: {} of its first measurements were about {figures}", first.paths.len());
+                        format!("slow at times: on {} of its paths it has been about {figures}", first.paths.len());
                     Finding { code: Code::Intermittent, message, ..self.finding(first, found) }
                 }
                 (Doubt::SlowTogether, Place::Cut(_)) => {
@@ -140,7 +141,8 @@ impl Wording<'_> {
                 (Doubt::Majority, _) => of_fleet(
                     Code::Slow,
                     format!(
-                        "most hosts are slower than the rest ({figures}), so either the rest are unlike them, or these are slow: {candidates}"
+                        "most are slower than {} ({figures}), so either those are unlike the rest, or these are slow: {candidates}",
+                        found.groups.first().map_or("a few".to_owned(), |group| self.name_group(group))
                     ),
                 ),
                 (Doubt::Unproven, _) => of_fleet(

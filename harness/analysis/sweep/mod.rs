@@ -185,7 +185,10 @@ impl Sweep {
         let fastest = crowd_near(&costs, *costs.first()?, self.threshold);
         let share = costs.partition_point(|&cost| cost <= fastest / self.threshold.sqrt()) as f64 / costs.len() as f64;
         let is_norm = self.has_most_pairs() || share >= LEAST_FAST_SHARE;
-        (fastest < self.common_cost(&costs)? * self.threshold).then_some((fastest, is_norm))
+        let common = self.common_cost(&costs)?;
+        // A limit that most paths meet says that they are as they should be.
+        let is_common_fine = self.limit.is_some_and(|limit| common <= limit);
+        (fastest < common * self.threshold && !is_common_fine).then_some((fastest, is_norm))
     }
 
     /// A few fast paths may have been lucky, so one is measured again beside others of its round.

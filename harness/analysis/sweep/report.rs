@@ -11,7 +11,7 @@ use crate::analysis::{metrics, stats};
 use crate::format::case::CaseResult;
 use crate::format::measurements::{PathFigures, Suspect, SweepReport};
 use crate::model::finding::{Code, Finding, Severity, Subject};
-use crate::model::metric::{Metric, MetricSummary, Sample};
+use crate::model::metric::{Better, Metric, MetricSummary, Sample};
 use crate::model::unit::tidy;
 use crate::model::verdict::{Cause, Verdict};
 
@@ -61,15 +61,19 @@ impl Record {
         mut samples: Vec<Sample>,
         wanted: Option<&str>,
     ) -> Result<f64, metrics::NoChoice> {
-        let size = largest_size(&samples).unwrap_or(0);
-        if self.size_bytes != Some(size) {
-            return Ok(self.fail(path, format!("its largest size is {size} B, unlike the others'")));
+        let size = self.size_bytes.unwrap_or(0);
+        if samples.iter().all(|sample| sample.labels.size_bytes.unwrap_or(0) != size) {
+            let largest = largest_size(&samples).unwrap_or(0);
+            return Ok(self.fail(path, format!("its largest size is {largest} B, unlike the others'")));
         }
         samples.retain(|sample| !sample.source.server && sample.labels.size_bytes.unwrap_or(0) == size);
         let summaries = metrics::summarize([samples.as_slice()]);
         let name = metrics::choose(&summaries, self.metric.as_ref().map(|metric| metric.name.as_str()).or(wanted))?;
         let mut costs = Vec::new();
         for (position, summary) in summaries.iter().enumerate().filter(|(_, summary)| summary.name == name) {
+            if summary.median == 0.0 && (summary.better == Better::Higher || summary.name == Metric::TIME.name) {
+                return Ok(self.fail(path, format!("its {name} is 0")));
+            }
             costs.push(cost_of(summary.better, summary.median));
             self.metric.get_or_insert_with(|| summaries[position].clone());
         }
@@ -152,7 +156,7 @@ impl Sweep {
                 reason(&doubts),
             )
         } else if self.evidence.measured_pairs() < 2 && self.limit.is_none() {
-            Verdict::inconclusive(Cause::Noise, "undecided: a single host or pair has nothing to be compared with")
+            Verdict::inconclusive(Cause::Noise, "undecided: a single measurement has nothing to be compared with")
         } else {
             Verdict::pass()
         }

@@ -147,6 +147,17 @@ fn a_baseline_from_other_hosts_is_not_applied() {
     run("--hosts a,b --baseline b.json").ends("inconclusive", "from the CPU Other");
 }
 
+#[test]
+fn hosts_with_other_names_are_held_to_the_baseline_in_order() {
+    let sandbox =
+        Sandbox::with_test(r"each: host, command: printenv SPEED, metrics: {speed: {regex: '\d+', unit: TFLOPS}}");
+    let run =
+        |flags: &str| sandbox.run(&format!("{flags} --transport-command 'env SPEED={{{{host}}}} XDG_CACHE_HOME=.'"));
+    run("--hosts a500,a700,a600 --save-baseline b.json").exits(0);
+    run("--hosts b700,b500,b600 --baseline b.json").ends("passed", "");
+    run("--hosts b500,c500,d500 --baseline b.json").ends("failed", "28.6% lower than the baseline's 700");
+}
+
 /// As the first release wrote a result: `groups`, and no `metrics`.
 fn released_report(time_us: f64) -> String {
     let group = serde_json::json!({"size_bytes": 64 << 20, "samples": 1, "median_time_us": time_us, "launch_medians_us": [time_us]});

@@ -33,6 +33,7 @@ fn printing(keys: &str, script: &str) -> Sandbox {
 #[case("max_time: 2", "while sleep 0.05; do sample step 1; done", "passed", "")]
 #[case("peer_group: '{{ rank // 2 }}'", "sample step $((RANK / 2 + 1)); test $RANK = 2 || sample send 1", "passed", "")]
 #[case("", "sample step $(((RANK + 1) / 2 + 1))", "inconclusive", "Either they are all slow, or they have more work")]
+#[case("peer_group: '{{rank}}'", "sample step $((RANK + 1))", "inconclusive", "alone in its peer group")]
 #[case("expect_flagged: [1, 2]", "sample step $(((RANK + 1) / 2 + 1))", "passed", "as expected")]
 #[case("", "sample step 1 $((RANK == 1 ? 40 : 400))", "inconclusive", "rank 1 has 40 samples of `step` against 400")]
 #[case("", "true", "failed", "no samples")]

@@ -91,10 +91,8 @@ fn an_interrupted_sweep_reports_what_it_has() {
 
 #[test]
 fn a_host_that_was_slow_at_first_is_not_forgotten() {
-    let script = "echo >> calls; test $(wc -l < calls) -le 12 && test $FROM = 3 -o $TO = 3 && RATE=150";
-    let ran = sweep(&fabric(8, "", script))
-        .exits(0)
-        .ends("inconclusive", "host h3: slow at times: 3 of its first measurements");
+    let script = "echo >> calls; test $(wc -l < calls) -le 16 && test $FROM = 3 -o $TO = 3 && RATE=150";
+    let ran = sweep(&fabric(8, "", script)).exits(0).ends("inconclusive", "host h3: slow at times: on 4 of its paths");
     let paths = ran.cases()[0]["sweep"]["paths"].as_array().unwrap();
     assert!(paths.iter().any(|path| path["values"] == json!([18.75e6, 50e6])));
 }
@@ -105,6 +103,52 @@ fn a_host_that_was_slow_at_first_is_not_forgotten() {
 fn limits_catch_what_peers_do_not(#[case] script: &str, #[case] finding: &str, #[case] reason: &str) {
     let ran = sweep(&fabric(4, "limits: {at_least: 350 Mbit/s}", script)).exits(1).ends("failed", reason);
     assert_eq!(findings(&ran), [finding]);
+}
+
+#[rstest]
+#[case("", "case $FROM$TO in 12|21) RATE=1300; esac", "inconclusive", "most are slower than h[1-2]")]
+#[case("", "test $FROM$TO = 12 && RATE=1300", "inconclusive", "most are slower than a few")]
+#[case("limits: {at_least: 350 Mbit/s}", "case $FROM$TO in 12|21) RATE=1300; esac", "passed", "")]
+#[case("", "RATE=0", "failed", "every launch fails: its rate is 0")]
+#[case(
+    "",
+    "test $FROM = 2 && echo >> n && test $(($(wc -l < n) % 2)) = 1 && RATE=40",
+    "inconclusive",
+    "host h2: slow at times"
+)]
+#[case("", "test $(((FROM - 1) / 2)) = $(((TO - 1) / 2)) || RATE=100", "failed", "between h[1-2] and h[3-6]")]
+fn no_host_is_called_bad_without_proof(
+    #[case] keys: &str,
+    #[case] script: &str,
+    #[case] outcome: &str,
+    #[case] reason: &str,
+) {
+    let ran = sweep(&fabric(6, keys, script)).ends(outcome, reason);
+    assert!(ran.json["hosts"].as_array().unwrap().iter().all(|host| host["verdict"] != "bad"));
+}
+
+#[test]
+fn two_hosts_cannot_be_told_apart() {
+    let ran = sweep(&fabric(2, "", "test $FROM = 2 && exit 1")).ends("failed", "either host's fault, or the link's");
+    assert_eq!([0, 1].map(|host| ran.json["hosts"][host]["verdict"].clone()), ["untested"; 2]);
+}
+
+#[rstest]
+#[case("srun: error: n3: task 1: Exited with exit code 1\n", 0, "inconclusive: undecided: some launches ended before")]
+#[case("# Collective test starting: alltoall_perf\n", 2, "the logs differ in `collective`")]
+fn pair_logs_that_are_odd_do_not_pass(#[case] between: &str, #[case] code: i32, #[case] said: &str) {
+    let log = |one, other| {
+        format!(
+            "# nThread 1 nGpus 1\n# Rank 0 on n{one} device 0\n# Rank 1 on n{other} device 0\n\
+             # size count type redop time algbw busbw error\n8 1 float sum 5 9 9 0\n# Out of bounds values : 0 OK\n"
+        )
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.log",
+        format!("# Collective test starting: all_reduce_perf\n{}{between}{}{}", log(1, 2), log(1, 4), log(2, 4)),
+    );
+    sandbox.fabrun("analyze --sweep a.log").exits(code).says(said);
 }
 
 #[test]
