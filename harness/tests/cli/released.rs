@@ -83,6 +83,11 @@ fn the_project_gives_the_same_results() {
         // How the processes of these end is a race.
         if ["ranks::survives", "plain::many"].contains(&id) {
             assert_eq!(now["outcome"], then["outcome"], "{now:#}");
+        } else if id == "measured::hosts" {
+            // A sweep takes other launches to get there.
+            let mut then = then.clone();
+            then.as_object_mut().unwrap().remove("processes");
+            assert_keeps(now, &then, id);
         } else {
             assert_keeps(now, then, id);
         }
