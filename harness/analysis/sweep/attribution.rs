@@ -157,11 +157,24 @@ fn faults_of_links(survey: &Survey) -> Vec<Fault> {
 
 /// The hosts that had many more hiccups than the others, on paths that were fine when they were tried again.
 fn slow_at_times(survey: &Survey) -> Vec<Fault> {
+    let mut faults = hosts_with_hiccups(survey, usize::MAX);
+    // Good repeats would hide a host that was slow only at first.
+    for fault in hosts_with_hiccups(survey, survey.evidence.first_pass_end) {
+        if faults.iter().all(|other| other.place != fault.place) {
+            faults.push(fault);
+        }
+    }
+    faults
+}
+
+/// Only the rounds before `end` count.
+fn hosts_with_hiccups(survey: &Survey, end: usize) -> Vec<Fault> {
     let evidence = survey.evidence;
     let mut tallies = vec![(0, 0, Vec::new()); evidence.hosts];
     let (mut all_hiccups, mut all_measurements) = (0, 0);
     for (path, measurements) in evidence.judged_paths() {
-        let (hiccups, count) = (evidence.hiccups(&survey.scale, measurements), measurements.len());
+        let hiccups = evidence.hiccups(&survey.scale, measurements).filter(|it| it.round < end).count();
+        let count = measurements.partition_point(|it| it.round < end);
         all_hiccups += hiccups;
         all_measurements += count;
         for host in BTreeSet::from([path.0, path.1]) {

@@ -128,11 +128,9 @@ impl Evidence {
     }
 
     /// The measurements that were slow, on a path that is not.
-    pub fn hiccups(&self, scale: &Scale, measurements: &[Measurement]) -> usize {
-        if scale.pace(measurements) == Pace::Slow {
-            return 0;
-        }
-        measurements.iter().filter(|it| it.cost > scale.slow_from && it.cost.is_finite() && !it.is_void).count()
+    pub fn hiccups<'a>(&self, scale: &Scale, measurements: &'a [Measurement]) -> impl Iterator<Item = &'a Measurement> {
+        let slow_from = if scale.pace(measurements) == Pace::Slow { f64::INFINITY } else { scale.slow_from };
+        measurements.iter().filter(move |it| it.cost > slow_from && it.cost.is_finite() && !it.is_void)
     }
 
     /// How many slow measurements are proof. The more hiccups there have been, the more it takes.
@@ -141,7 +139,7 @@ impl Evidence {
             return 1;
         }
         let all: usize = self.judged_paths().map(|(_, own)| own.len()).sum();
-        let hiccups: usize = self.judged_paths().map(|(_, own)| self.hiccups(scale, own)).sum();
+        let hiccups: usize = self.judged_paths().map(|(_, own)| self.hiccups(scale, own).count()).sum();
         let by_chance = (FALSE_ALARMS / all as f64).ln() / (hiccups as f64 / all as f64).min(0.99).ln();
         let least = if self.layout == Layout::Hosts { LEAST_MEASUREMENTS + 2 } else { LEAST_MEASUREMENTS };
         (by_chance.ceil() as usize).clamp(least, MOST_MEASUREMENTS)

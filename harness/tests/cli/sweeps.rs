@@ -91,8 +91,8 @@ fn an_interrupted_sweep_reports_what_it_has() {
 
 #[test]
 fn a_host_that_was_slow_at_first_is_not_forgotten() {
-    let script = "echo >> calls; test $(wc -l < calls) -le 16 && test $FROM = 3 -o $TO = 3 && RATE=150";
-    let ran = sweep(&fabric(8, "", script)).exits(0).ends("inconclusive", "host h3: slow at times: on 4 of its paths");
+    let script = "echo >> calls; test $(wc -l < calls) -le 12 && test $FROM = 3 -o $TO = 3 && RATE=150";
+    let ran = sweep(&fabric(8, "", script)).exits(0).ends("inconclusive", "host h3: slow at times: on 3 of its paths");
     let paths = ran.cases()[0]["sweep"]["paths"].as_array().unwrap();
     assert!(paths.iter().any(|path| path["values"] == json!([18.75e6, 50e6])));
 }
