@@ -127,6 +127,12 @@ fn what_repeats_do_not_show_is_kept(#[values(Layout::Pairs, Layout::Directed)] l
     );
 }
 
+#[rstest]
+fn a_dead_host_of_three_is_named(#[values(0, 1, 2)] dead: usize) {
+    let cost = |(from, to), _: &[Path], _| if from == dead || to == dead { f64::INFINITY } else { 1.0 };
+    assert_eq!(places(&run(Layout::Directed, 3, Rounds::All, cost).1), [Place::Host(dead)]);
+}
+
 #[test]
 fn a_host_that_hangs_is_set_aside() {
     let (sweep, found) = run(
