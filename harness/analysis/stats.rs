@@ -19,6 +19,11 @@ pub fn median(sorted: &[f64]) -> f64 {
     quantile(sorted, 0.5)
 }
 
+/// Of two in the middle it is the first, so it is always one of the values. `None` without any.
+pub fn lower_median(sorted: &[f64]) -> Option<f64> {
+    sorted.get(sorted.len().saturating_sub(1) / 2).copied()
+}
+
 /// A range that holds the true median with about 95% confidence, whatever the distribution.
 pub fn median_bounds(sorted: &[f64]) -> [f64; 2] {
     let count = sorted.len() as f64;

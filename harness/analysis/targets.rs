@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use crate::format::case::CaseResult;
 use crate::format::measurements::{SameFact, TargetResult};
 use crate::model::finding::{Code, Finding, Severity, Subject};
+use crate::model::first_few;
 use crate::model::host_ranges::{by_value, describe_values, fold};
 use crate::model::verdict::{Cause, Outcome, Verdict};
 
@@ -30,12 +31,8 @@ pub fn compare_fact(name: &str, values: &[(&str, Result<String, String>)], resul
         result.findings.push(Finding::new(Subject::Host, vec![(*host).to_owned()], code, message));
     }
     match values.first() {
-        Some((_, Err(why))) if known == 0 => {
-            result.findings.push(Finding::new(Subject::Fleet, Vec::new(), Code::Failed, why))
-        }
-        _ if usual.is_none() => {
-            result.findings.push(Finding::new(Subject::Fleet, Vec::new(), Code::Differs, &description))
-        }
+        Some((_, Err(why))) if known == 0 => result.findings.push(Finding::of_fleet(Code::Failed, why)),
+        _ if usual.is_none() => result.findings.push(Finding::of_fleet(Code::Differs, &description)),
         _ => {}
     }
     let agreeing_hosts = usual.iter().flat_map(|(_, hosts)| hosts.iter().map(|&host| host.to_owned())).collect();
@@ -98,12 +95,7 @@ pub fn alike<'a>(
 
 fn describe<'a>(targets: impl Iterator<Item = &'a TargetResult>) -> Vec<String> {
     let groups = alike(targets, |target| target.reason.clone());
-    let mut parts: Vec<String> =
-        groups.iter().take(MOST_IN_REASON).map(|(why, own)| format!("on {}: {why}", name_targets(own))).collect();
-    if groups.len() > MOST_IN_REASON {
-        parts.push(format!("and {} more", groups.len() - MOST_IN_REASON));
-    }
-    parts
+    first_few(groups.iter().map(|(why, own)| format!("on {}: {why}", name_targets(own))), MOST_IN_REASON)
 }
 
 /// Enters the findings of the targets that failed. What fails everywhere is the test's fault, or the fleet's, and no host's.
@@ -120,12 +112,7 @@ pub fn add_findings(result: &mut CaseResult) {
             _ => Code::Failed,
         };
         if fails_everywhere && code != Code::Unreachable {
-            result.findings.push(Finding::new(
-                Subject::Fleet,
-                Vec::new(),
-                code,
-                format!("it fails everywhere: {}", target.reason),
-            ));
+            result.findings.push(Finding::of_fleet(code, format!("it fails everywhere: {}", target.reason)));
             return;
         }
         let subject =

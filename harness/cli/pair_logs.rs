@@ -12,7 +12,7 @@ use crate::analysis::sweep::report::Record;
 use crate::analysis::sweep::{Layout, Sweep};
 use crate::format::case::CaseResult;
 use crate::input::{self, InputError};
-use crate::model::finding::{Code, Finding, Subject};
+use crate::model::finding::{Code, Finding};
 use crate::model::host_ranges::natural_order;
 use crate::model::metric::Source;
 use crate::model::name_some;
@@ -83,10 +83,7 @@ impl PairLogs<'_> {
         if has_failed_unplaced {
             unplaced.dedup();
             let message = format!("some launches ended before they had named their hosts: {}", name_some(&unplaced));
-            case.findings.push(
-                Finding::new(Subject::Fleet, Vec::new(), Code::Undecided, message.trim_end_matches(": "))
-                    .into_warning(),
-            );
+            case.findings.push(Finding::of_fleet(Code::Undecided, message.trim_end_matches(": ")).into_warning());
         }
         check_alike(&own)?;
         self.attribute(own, layout, case)

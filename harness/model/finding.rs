@@ -65,6 +65,11 @@ impl Finding {
         }
     }
 
+    /// One that fails, and blames no host.
+    pub fn of_fleet(code: Code, message: impl Into<String>) -> Self {
+        Self::new(Subject::Fleet, Vec::new(), code, message)
+    }
+
     #[must_use]
     pub fn into_warning(self) -> Self {
         Self { severity: Severity::Warn, ..self }

@@ -147,6 +147,17 @@ pub fn file_name(text: &str) -> String {
     format!("{:.100}.{:012x}", words.join("-"), stable_hash(text) >> 16).trim_start_matches('.').to_owned()
 }
 
+/// The first few parts of a reason, and then "and 7 more".
+pub fn first_few(parts: impl IntoIterator<Item = impl ToString>, most: usize) -> Vec<String> {
+    let mut parts = parts.into_iter().fuse();
+    let mut shown: Vec<String> = parts.by_ref().take(most).map(|part| part.to_string()).collect();
+    let others = parts.count();
+    if others > 0 {
+        shown.push(format!("and {others} more"));
+    }
+    shown
+}
+
 /// "a, b, c and 7 more".
 pub fn name_some(items: &[impl ToString]) -> String {
     const SHOWN: usize = 12;

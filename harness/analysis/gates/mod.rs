@@ -9,6 +9,7 @@ pub mod peers;
 mod tests;
 
 use super::captions::Captions;
+use crate::model::first_few;
 use crate::model::metric::MetricSummary;
 use crate::model::verdict::{Cause, Outcome, Verdict};
 
@@ -36,11 +37,6 @@ fn mark(metric: &mut MetricSummary, objection: Verdict, captions: &Captions) -> 
 pub fn gravest(verdicts: &[Verdict]) -> Option<Verdict> {
     const SHOWN: usize = 3;
     let gravest = verdicts.iter().find(|verdict| verdict.outcome == Outcome::Failed).or(verdicts.first())?;
-    let reasons: Vec<&str> =
-        verdicts.iter().filter(|it| it.outcome == gravest.outcome).map(|it| it.reason.as_str()).collect();
-    let mut reason = reasons[..reasons.len().min(SHOWN)].join("; ");
-    if reasons.len() > SHOWN {
-        reason += &format!("; and {} more", reasons.len() - SHOWN);
-    }
-    Some(Verdict { reason, ..*gravest })
+    let reasons = verdicts.iter().filter(|it| it.outcome == gravest.outcome).map(|it| &it.reason);
+    Some(Verdict { reason: first_few(reasons, SHOWN).join("; "), ..*gravest })
 }

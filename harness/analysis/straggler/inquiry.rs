@@ -86,7 +86,7 @@ impl Inquiry {
             self.accusation(&named, &report)
         };
         if let Some(doubt) = self.doubt_of_slow_half().filter(|_| is_complete) {
-            findings.push(Finding::new(Subject::Fleet, Vec::new(), Code::Slow, doubt).into_warning());
+            findings.push(Finding::of_fleet(Code::Slow, doubt).into_warning());
         }
         Conclusion { report, findings, verdict }
     }

@@ -66,7 +66,7 @@ impl Section {
     /// The time that it takes the typical rank. Of two in the middle, that is the faster.
     pub fn typical_total(&self) -> f64 {
         let totals = stats::sorted(self.heard().map(|series| series.total));
-        totals.get(totals.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
+        stats::lower_median(&totals).unwrap_or(0.0)
     }
 
     fn suspicion(&self, symptom: Symptom, is_firm: bool, lost: f64, words: String) -> Suspicion {
@@ -196,7 +196,7 @@ impl Section {
     fn stalling(&self, whole: &[(usize, Window)], work: f64, settings: &Settings) -> Suspicions {
         let typical = stats::median(&stats::sorted(whole.iter().map(|(_, own)| own.median)));
         let stalls: Vec<_> = whole.iter().map(|(it, own)| self.members[*it].stalls(own.median.max(typical))).collect();
-        let usual_loss = stats::sorted(stalls.iter().map(|own| own.lost))[(stalls.len() - 1) / 2];
+        let usual_loss = stats::lower_median(&stats::sorted(stalls.iter().map(|own| own.lost))).unwrap_or(0.0);
         let all_stalls = stalls.iter().map(|own| own.count).sum();
         let all_samples: usize = whole.iter().map(|&(position, _)| self.members[position].count).sum();
         let mut found = Vec::new();

@@ -231,7 +231,7 @@ impl Attribution {
         let is_one_pair =
             survey.evidence.layout != Layout::Hosts && self.groups.iter().map(Vec::len).sum::<usize>() <= 2;
         let gross = typical * if is_one_pair { GROSS_FACTOR_OVER_ONE_PAIR } else { GROSS_FACTOR };
-        let named_from = limit.filter(|&limit| limit >= typical).map_or(gross, |limit| limit.min(gross));
+        let named_from = limit.map_or(gross, |limit| limit.min(gross));
         if self.faults.iter().filter(|fault| is_slow(fault)).count() * 2 > survey.evidence.hosts {
             self.doubt_where(Doubt::Majority, |fault| is_slow(fault) && fault.cost <= named_from);
         }

@@ -52,14 +52,15 @@ pub struct Scale {
     pub typical: f64,
     pub slow_from: f64,
     pub fast_to: f64,
-    /// The greatest cost that the test allows.
+    /// The greatest cost that the test allows, where the typical path meets that.
     pub limit: Option<f64>,
 }
 
 impl Scale {
     /// `limit` counts where the typical path meets it. Otherwise that is the fleet's fault.
     pub fn new(typical: f64, threshold: f64, limit: Option<f64>) -> Self {
-        let slow_from = limit.filter(|&limit| limit >= typical).unwrap_or(f64::MAX).min(typical / threshold);
+        let limit = limit.filter(|&limit| limit >= typical);
+        let slow_from = limit.unwrap_or(f64::MAX).min(typical / threshold);
         Self { typical, slow_from, fast_to: slow_from.min(typical / threshold.sqrt()), limit }
     }
 
@@ -77,7 +78,7 @@ impl Scale {
 /// The middle one. Of two in the middle it is the better.
 pub fn usual_cost<'a>(measurements: impl IntoIterator<Item = &'a Measurement>) -> f64 {
     let costs = stats::sorted(measurements.into_iter().map(|it| it.cost));
-    costs.get(costs.len().saturating_sub(1) / 2).copied().unwrap_or(f64::INFINITY)
+    stats::lower_median(&costs).unwrap_or(f64::INFINITY)
 }
 
 pub struct Evidence {

@@ -120,7 +120,6 @@ impl Wording<'_> {
             let candidates: Vec<String> = alike.iter().map(|(_, fault)| self.name_place(&fault.place)).collect();
             let candidates = crate::model::name_some(&candidates);
             let figures = if first.cost.is_finite() { self.figures(first) } else { self.failure(first).to_owned() };
-            let of_fleet = |code, message| Finding::new(Subject::Fleet, Vec::new(), code, message);
             let finding = match (doubt, &first.place) {
                 (Doubt::SlowAtTimes, _) => {
                     let message =
@@ -136,24 +135,25 @@ impl Wording<'_> {
                     }
                 }
                 (Doubt::SlowTogether, _) => {
-                    of_fleet(Code::Congested, format!("slow together, fine alone: {candidates} ({figures})"))
+                    Finding::of_fleet(Code::Congested, format!("slow together, fine alone: {candidates} ({figures})"))
                 }
-                (Doubt::Majority, _) => of_fleet(
+                (Doubt::Majority, _) => Finding::of_fleet(
                     Code::Slow,
                     format!(
                         "most are slower than {} ({figures}), so either those are unlike the rest, or these are slow: {candidates}",
                         found.groups.first().map_or("a few".to_owned(), |group| self.name_group(group))
                     ),
                 ),
-                (Doubt::Unproven, _) => of_fleet(
+                (Doubt::Unproven, _) => Finding::of_fleet(
                     Code::Undecided,
                     format!(
                         "the measurements do not tell a fault from a hiccup, or a host from its group, for {candidates} ({figures})"
                     ),
                 ),
-                (Doubt::Noise, _) => {
-                    of_fleet(Code::Undecided, format!("{candidates} may be slow ({figures}), or that may be noise"))
-                }
+                (Doubt::Noise, _) => Finding::of_fleet(
+                    Code::Undecided,
+                    format!("{candidates} may be slow ({figures}), or that may be noise"),
+                ),
             };
             findings.push(finding.into_warning());
         }

@@ -11,6 +11,7 @@ use crate::analysis::{metrics, stats};
 use crate::format::case::CaseResult;
 use crate::format::measurements::{PathFigures, Suspect, SweepReport};
 use crate::model::finding::{Code, Finding, Severity, Subject};
+use crate::model::first_few;
 use crate::model::metric::{Better, Metric, MetricSummary, Sample};
 use crate::model::unit::tidy;
 use crate::model::verdict::{Cause, Verdict};
@@ -70,12 +71,12 @@ impl Record {
         let summaries = metrics::summarize([samples.as_slice()]);
         let name = metrics::choose(&summaries, self.metric.as_ref().map(|metric| metric.name.as_str()).or(wanted))?;
         let mut costs = Vec::new();
-        for (position, summary) in summaries.iter().enumerate().filter(|(_, summary)| summary.name == name) {
+        for summary in summaries.iter().filter(|summary| summary.name == name) {
             if summary.median == 0.0 && (summary.better == Better::Higher || summary.name == Metric::TIME.name) {
                 return Ok(self.fail(path, format!("its {name} is 0")));
             }
             costs.push(cost_of(summary.better, summary.median));
-            self.metric.get_or_insert_with(|| summaries[position].clone());
+            self.metric.get_or_insert_with(|| summary.clone());
         }
         self.samples.push((path, samples));
         Ok(costs.into_iter().fold(0.0, f64::max))
@@ -127,12 +128,7 @@ impl Sweep {
             report.noise_percent = Some(found.noise * 100.0);
             report.groups = found.groups;
         } else if let Some(why) = record.failures.values().next() {
-            result.findings.push(Finding::new(
-                Subject::Fleet,
-                Vec::new(),
-                Code::Failed,
-                format!("every launch fails: {why}"),
-            ));
+            result.findings.push(Finding::of_fleet(Code::Failed, format!("every launch fails: {why}")));
         }
         let (faults, doubts): (Vec<&Finding>, Vec<&Finding>) =
             result.findings.iter().partition(|it| it.severity == Severity::Fail);
@@ -194,11 +190,10 @@ impl Sweep {
         wording: &Wording,
         warnings: &mut Vec<String>,
     ) -> Vec<Finding> {
-        let of_fleet = |code, message| Finding::new(Subject::Fleet, Vec::new(), code, message);
         let (name, typical) = (&wording.metric.name, wording.show(scale.typical));
         let mut findings = Vec::new();
         if let Some(limit) = self.limit.filter(|&limit| tidy(scale.typical / limit) > 1.0) {
-            findings.push(of_fleet(
+            findings.push(Finding::of_fleet(
                 Code::Limit,
                 format!("the typical {name} is {typical}, and the limit is {}", wording.show(limit)),
             ));
@@ -209,7 +204,7 @@ impl Sweep {
                 wording.show(faster)
             );
             if scale.typical / faster >= GROSS_FACTOR {
-                findings.push(of_fleet(Code::Undecided, message).into_warning());
+                findings.push(Finding::of_fleet(Code::Undecided, message).into_warning());
             } else {
                 warnings.push(message);
             }
@@ -219,7 +214,7 @@ impl Sweep {
                 "good measurements differ by {:.0}%, which is too noisy for the threshold",
                 found.noise * 100.0
             );
-            findings.push(of_fleet(Code::Undecided, message).into_warning());
+            findings.push(Finding::of_fleet(Code::Undecided, message).into_warning());
         }
         findings
     }
@@ -248,9 +243,5 @@ impl Sweep {
 }
 
 fn reason(findings: &[&Finding]) -> String {
-    let mut parts: Vec<String> = findings.iter().take(MOST_IN_REASON).map(ToString::to_string).collect();
-    if findings.len() > MOST_IN_REASON {
-        parts.push(format!("and {} more", findings.len() - MOST_IN_REASON));
-    }
-    parts.join("; ")
+    first_few(findings, MOST_IN_REASON).join("; ")
 }

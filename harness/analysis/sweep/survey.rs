@@ -99,13 +99,11 @@ impl<'a> Survey<'a> {
 
     pub fn worse_direction(&self, cluster: usize) -> Direction {
         let badness = |direction| if self.has_been_fast(cluster, direction) { 0.0 } else { 1.0 } + self.slow_share(cluster, direction);
+        let [sending, receiving] = [Direction::Send, Direction::Receive].map(badness);
         // Proof takes two paths. With only two partners, a host that was set aside may have them one way only.
-        let is_only_way = self.clusters[0].len() == 2
-            && self.paths(cluster, Direction::Send, 0).len() < self.paths(cluster, Direction::Receive, 0).len();
-        if is_only_way && badness(Direction::Receive) >= badness(Direction::Send) {
-            return Direction::Receive;
-        }
-        if badness(Direction::Receive) > badness(Direction::Send) { Direction::Receive } else { Direction::Send }
+        let wins_a_tie = self.clusters[0].len() == 2
+            && self.paths(cluster, Direction::Receive, 0).len() > self.paths(cluster, Direction::Send, 0).len();
+        if receiving > sending || (receiving == sending && wins_a_tie) { Direction::Receive } else { Direction::Send }
     }
 
     /// The pairs between two clusters whose pace is known.

@@ -53,8 +53,11 @@ impl Measured {
     }
 
     /// Output that cannot be used fails a pass. A wrong result even beats a skip.
-    pub fn new(mut verdict: Verdict, reading: Reading, mut details: CaseResult) -> Self {
-        let Reading { samples, warnings, flaw } = reading;
+    pub fn new(mut verdict: Verdict, reading: Result<Reading, Verdict>, mut details: CaseResult) -> Self {
+        let Reading { samples, warnings, flaw } = match reading {
+            Ok(reading) => reading,
+            Err(unreadable) => return Self::without_samples(unreadable, details),
+        };
         details.warnings.extend(warnings);
         match (verdict.outcome, flaw) {
             (Outcome::Passed, None) => return Self { verdict, samples, details },
@@ -140,10 +143,7 @@ impl Meter {
             Some(text) => self.read(&details.processes, 1, |_| Ok(text.clone())),
             None => self.read_logs(&details.processes),
         };
-        Ok(match reading {
-            Ok(reading) => Measured::new(verdict, reading, details),
-            Err(unreadable) => Measured::without_samples(unreadable, details),
-        })
+        Ok(Measured::new(verdict, reading, details))
     }
 
     pub fn read_logs(&self, processes: &[ProcessRecord]) -> Result<Reading, Verdict> {

@@ -41,10 +41,7 @@ impl LogReader<'_> {
             }
             _ => return Measured::without_samples(verdict, details),
         };
-        match reading {
-            Ok(reading) => Measured::new(verdict, reading, details),
-            Err(unreadable) => Measured::without_samples(unreadable, details),
-        }
+        Measured::new(verdict, reading, details)
     }
 }
 
