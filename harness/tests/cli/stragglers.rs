@@ -51,6 +51,15 @@ fn samples_are_judged(#[case] keys: &str, #[case] script: &str, #[case] outcome:
     printing(&format!("ranks: 3, {keys}"), script).run("").ends(outcome, reason).exits((outcome == "failed").into());
 }
 
+#[rstest]
+#[case::warming_gpu("gpu", "0.0142", "passed")]
+#[case::shared_gpu("gpu", "0.02", "failed")]
+#[case::cpu("cpu", "0.0142", "failed")]
+fn only_a_gpu_may_slow_as_it_warms_up(#[case] kind: &str, #[case] later: &str, #[case] outcome: &str) {
+    let script = format!("sample step 0.01 200; sample step {later} 200");
+    printing(&format!("ranks: 1, sections: {{step: {kind}}}"), &script).run("").ends(outcome, "");
+}
+
 #[test]
 fn ranks_that_share_cores_are_not_judged() {
     let sandbox = printing("", "sample step $((RANK / 2 + 1))");

@@ -90,6 +90,17 @@ fn an_interrupted_sweep_reports_what_it_has() {
 }
 
 #[test]
+fn a_shared_uplink_is_slow_together_and_fine_alone() {
+    // The journal's length tells the rounds apart. A launch that crosses waits for another of its round.
+    let script = "if test $((FROM > 4)) != $((TO > 4)); then
+        round=crossing-$(cat out/logs/*/rounds.jsonl 2>/dev/null | wc -l); echo >> $round
+        for _ in $(seq 100); do test $(wc -l < $round) -gt 1 && RATE=100 && break; sleep 0.05; done
+    fi";
+    let ran = sweep(&fabric(8, "", script)).exits(0).ends("inconclusive", "slow together, fine alone");
+    assert_eq!(findings(&ran), ["cut h5,h6,h7,h8 congested"]);
+}
+
+#[test]
 fn a_host_that_was_slow_at_first_is_not_forgotten() {
     let script = "echo >> calls; test $(wc -l < calls) -le 12 && test $FROM = 3 -o $TO = 3 && RATE=150";
     let ran = sweep(&fabric(8, "", script)).exits(0).ends("inconclusive", "host h3: slow at times: on 3 of its paths");
