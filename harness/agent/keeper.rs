@@ -55,6 +55,15 @@ pub fn fork(presence: &std::fs::File) -> io::Result<(Pid, UnixStream)> {
     unsafe { libc::_exit(0) }
 }
 
+/// The system's words for a limit that has been reached do not say which limit it is.
+pub fn with_remedy(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::EAGAIN) => "the host has run out of processes and threads; raise `ulimit -u`".to_owned(),
+        Some(libc::EMFILE | libc::ENFILE) => "the host has run out of open files; raise `ulimit -n`".to_owned(),
+        _ => error.to_string(),
+    }
+}
+
 pub struct Keeper {
     orders: Orders,
     signals: SignalFd,
@@ -106,7 +115,7 @@ impl Keeper {
     pub fn keep(&mut self, invocation: &Invocation, output: [OwnedFd; 2]) -> Option<Exit> {
         let mut exit = None;
         if let Err(error) = self.watch(invocation, output, &mut exit) {
-            let _ = self.tell(&ProcessEvent::Broken(error.to_string()));
+            let _ = self.tell(&ProcessEvent::Broken(with_remedy(&error)));
             self.is_retiring = true;
             tree::kill_children(|_| false);
         }

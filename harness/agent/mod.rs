@@ -32,7 +32,7 @@ use nix::unistd::{Pid, getpid, setsid};
 use crate::sys;
 use command::Environment;
 use guest::Expected;
-use keeper::ORPHAN_GRACE;
+use keeper::{ORPHAN_GRACE, with_remedy};
 use leases::Leases;
 use orders::Order;
 use process::{CHUNK_BYTES, Outbox, Process};
@@ -190,7 +190,7 @@ impl Agent {
             Request::Spawn(id, program) => self.start(id, &program, None),
             Request::Expect(id, name, program) => match Expected::new(&name, program) {
                 Ok(expected) => drop(self.expected.insert(id, expected)),
-                Err(error) => self.refuse(id, format!("cannot wait for its launcher: {error}")),
+                Err(error) => self.refuse(id, format!("cannot wait for its launcher: {}", with_remedy(&error))),
             },
             Request::Admit(id) => match self.expected.remove(&id).map(Expected::admit) {
                 Some(Some((program, guest))) => self.start(id, &program, Some(guest)),
@@ -223,7 +223,7 @@ impl Agent {
             let keeper = guest.map_or_else(|| self.free_keeper(), Ok);
             keeper
                 .and_then(|keeper| Process::start(id, program, invocation, keeper))
-                .map_err(|error| format!("cannot start it: {error}"))
+                .map_err(|error| format!("cannot start it: {}", with_remedy(&error)))
         });
         match started {
             Ok(process) => self.processes.entry(id).or_insert(process).is_guest = is_guest,

@@ -132,10 +132,11 @@ fn the_system_ssh_is_asked_about_few_hosts_at_once() {
 
 /// Root is not held to the limit, so the run is made as a user whom nothing else runs as.
 fn a_limit_on_processes_loses_no_result() {
-    for limit in [8, 100, 250] {
-        let sandbox =
-            Sandbox::with_test(&format!("params: {{n: {:?}}}, command: 'true'", [(); 64].map(|()| fastrand::u64(..))));
-        let sandbox = sandbox.with_hosts(64);
+    // With one host, each limit is met at a later step: in the runner, the agent, and then the keeper.
+    let at_each_step = (2..=12).map(|limit| (limit, 1));
+    for (limit, hosts) in at_each_step.chain([(8, 64), (100, 64), (250, 64)]) {
+        let sandbox = Sandbox::with_test(&format!("params: {{n: {:?}}}, command: 'true'", Vec::from_iter(0..hosts)));
+        let sandbox = sandbox.with_hosts(hosts);
         let user = fastrand::u32(100_000..1_000_000).to_string();
         succeed(sandbox.tool("cp").args([FABRUN, "bin/fabrun"]));
         succeed(sandbox.tool("chown").args(["-R", &user, "."]));
@@ -144,10 +145,12 @@ fn a_limit_on_processes_loses_no_result() {
         command.args(["bin/fabrun", "run", "--all", "--hosts", "hosts.yaml"]);
         let ran = sandbox.start_command(command).finish();
         assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);
-        assert_eq!(ran.cases().len(), 64, "{}", ran.stderr);
+        assert_eq!(ran.cases().len(), hosts, "limit {limit}: {}", ran.stderr);
         assert!(ran.outcomes().iter().all(|outcome| ["passed", "error"].contains(outcome)), "{}", ran.stdout);
         if ran.code != 0 {
-            ran.exits(3).says("ulimit -u");
+            // Where the host's shell meets the limit first, its own words are passed on.
+            let cause = if ran.stdout.contains("fork") { "fork" } else { "ulimit -u" };
+            ran.exits(3).says(cause);
         }
         eventually("all processes end", || sandbox.survivors().is_empty());
     }
