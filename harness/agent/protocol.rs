@@ -10,8 +10,8 @@ use serde_bytes::ByteBuf;
 use crate::model::exit::Exit;
 
 /// An installed `fabrun` serves as the agent only if it prints this. Raise the second part with
-/// any change to this file.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
+/// any change to this file or to the built-in programs' arguments.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
 /// Sets what `fabrun environment` prints apart from what a shell's profile does.
 pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 const MAX_FRAME_BYTES: usize = 16 << 20;

@@ -6,7 +6,7 @@ pub mod groups;
 pub mod metrics;
 pub mod overhead;
 pub mod parse;
-mod stats;
+pub mod stats;
 mod steps;
 pub mod straggler;
 pub mod sweep;

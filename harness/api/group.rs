@@ -114,7 +114,7 @@ impl<'a> WorkerGroup<'a> {
         else {
             return Err(Stop::error("a worker group needs a test of the kind `ranks`").into());
         };
-        let attempt = Attempt::new(&self.session.run, &job.case.id, self.session.assignment(&job), 1);
+        let attempt = Attempt::new(&self.session.run, &job.case.id, self.session.assignment(&job), None, 1);
         let context = attempt.context();
         context.fleet.connect(&attempt.assignment.hosts).map_err(Abort::from)?;
         let mut reservation = workload.reserve(&attempt, &mut Vec::new())?;

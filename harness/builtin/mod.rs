@@ -2,10 +2,11 @@
 
 mod devices;
 mod gpu;
-mod gpu_health;
 mod inspect;
+mod load;
 mod output;
 mod probe;
+mod readings;
 mod worker;
 
 use std::ffi::OsString;
@@ -31,6 +32,8 @@ enum Builtin {
     },
     Probe(probe::Probe),
     Worker(worker::Worker),
+    Readings(readings::Readings),
+    Load(load::Load),
     /// Keep the rank that a launcher has started this process for
     Rank {
         launcher: Launcher,
@@ -39,6 +42,9 @@ enum Builtin {
     /// Print the devices of one kind, as JSON
     Devices {
         kind: crate::model::Memory,
+        /// Print only how many can be used
+        #[arg(long)]
+        count: bool,
     },
     /// Print what could explain a slow GPU
     GpuHealth {
@@ -72,13 +78,15 @@ pub fn dispatch(words: &[OsString]) -> Option<u8> {
         Builtin::Agent { protocol: false } => agent::serve(),
         Builtin::Inspect { pid } => inspect::run(pid),
         Builtin::States { pids } => inspect::print_states(&pids),
-        Builtin::GpuHealth { uuid } => gpu_health::run(&uuid),
+        Builtin::GpuHealth { uuid } => gpu::nvml::print_health(&uuid),
         Builtin::Environment => print_environment(),
         Builtin::Resolve { names } => print_addresses(&names),
         Builtin::Address { interface } => print_address_on(&interface),
-        Builtin::Devices { kind } => devices::run(kind),
+        Builtin::Devices { kind, count } => devices::run(kind, count),
         Builtin::Probe(probe) => probe.run(),
         Builtin::Worker(worker) => worker.run(),
+        Builtin::Readings(readings) => readings.run(),
+        Builtin::Load(load) => load.run(),
         Builtin::Rank { launcher, token } => match keep_rank(launcher, &token) {
             Ok(exit) => return Some(exit.code() as u8),
             Err(error) => Err(error),

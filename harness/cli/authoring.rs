@@ -1,6 +1,6 @@
 //! `fabrun init`, `schema` and `completions`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -14,6 +14,7 @@ use crate::suite::exclusions::ExclusionFile;
 use crate::suite::file::SuiteFile;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::keys::all_groups;
+use crate::suite::project::built_in_suites;
 
 const TEMPLATE: [(&str, &str); 3] = [
     ("suites/example.yaml", include_str!("template/suite.yaml")),
@@ -21,8 +22,13 @@ const TEMPLATE: [(&str, &str); 3] = [
     ("exclusions.yaml", include_str!("template/exclusions.yaml")),
 ];
 
-pub fn init(directory: &Path) -> Result<u8, InputError> {
-    let files = TEMPLATE.map(|(name, text)| (directory.join(name), text));
+/// With `built_in`, it writes copies of those suites in place of the example.
+pub fn init(directory: &Path, built_in: &[String]) -> Result<u8, InputError> {
+    let files: Vec<(PathBuf, &[u8])> = if built_in.is_empty() {
+        TEMPLATE.iter().map(|(name, text)| (directory.join(name), text.as_bytes())).collect()
+    } else {
+        built_in_suites(built_in)?.into_iter().map(|(path, text)| (directory.join("suites").join(path), text)).collect()
+    };
     if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
         return Err(InputError::at(path.display(), "it exists already, so nothing was written"));
     }
@@ -30,8 +36,8 @@ pub fn init(directory: &Path) -> Result<u8, InputError> {
         let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, text));
         written.map_err(|error| InputError::at(path.display(), format!("cannot write it: {error}")))?;
     }
-    let next = format!("next, in {}: fabrun run", directory.display());
-    Ok(print_lines(files.iter().map(|(path, _)| format!("wrote {}", path.display())).chain([next])))
+    let next = built_in.is_empty().then(|| format!("next, in {}: fabrun run", directory.display()));
+    Ok(print_lines(files.iter().map(|(path, _)| format!("wrote {}", path.display())).chain(next)))
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
 
-use super::options::Options;
+use super::options::{ACCEPT, Options};
 use super::prepare::load_project;
 use super::preview::print_lines;
 use super::site::site;
@@ -22,9 +22,16 @@ use crate::suite::template::Expr;
 type Expanded = Vec<(Case, Vec<String>)>;
 
 pub fn check(options: &Options) -> Result<u8, InputError> {
-    let project = load_project(options, &[], None)?;
+    let mut options = options.clone();
+    // The tests of an acceptance have cases only when there is one.
+    options.commands.set.insert(0, ("accept_level".to_owned(), "standard".to_owned()));
+    let mut project = load_project(&options, &[], None)?;
+    if project.exclusions.iter().flat_map(|it| it.entry.ids.iter()).any(|id| id.starts_with(ACCEPT)) {
+        options.files.built_in.push(ACCEPT.to_owned());
+        project = load_project(&options, &[], None)?;
+    }
     let inputs = options.inputs(None);
-    let site = site(options)?;
+    let site = site(&options)?;
     let own: Vec<&Exclusion> = project.exclusions.iter().map(AsRef::as_ref).filter(|it| !it.is_embedded()).collect();
     let named = own.iter().flat_map(|exclusion| exclusion.entry.providers.iter().cloned().map(Some));
     let mut expanded = BTreeMap::new();
@@ -34,6 +41,7 @@ pub fn check(options: &Options) -> Result<u8, InputError> {
         {
             let job = Job::new(case.clone(), &[], 0)?;
             job.preview(&site)?;
+            cases.extend(job.body.check_ids().into_iter().map(|id| (Case { id, ..case.clone() }, Vec::new())));
             cases.push((case, job.base_commands()?));
         }
         expanded.insert(provider, cases);

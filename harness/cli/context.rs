@@ -97,6 +97,7 @@ fn settings(options: &Options, prepared: &Prepared, caller: &Caller) -> Settings
         workers: running.jobs.map(usize::from),
         user_selected,
         nocapture: running.nocapture && *caller != Caller::Nextest,
+        is_acceptance: options.acceptance.is_on,
         baseline: prepared.baseline.clone(),
         repeat_from: prepared.repeat_from.clone(),
         saves_baseline: options.baselines.save_baseline.is_some(),

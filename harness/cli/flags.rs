@@ -11,7 +11,8 @@ use crate::input::InputError;
 use crate::report::terminal::warn;
 
 /// These promise a file.
-const OUTPUTS: [&str; 6] = ["json", "junit_xml", "html", "markdown", "out", "save_baseline"];
+const OUTPUTS: [&str; 9] =
+    ["json", "junit_xml", "html", "markdown", "out", "save_baseline", "good_hosts", "drain_script", "prometheus"];
 /// These decide which cases exist.
 const VARS: [&str; 6] = ["provider", "set", "oob", "pin_core", "ubertest_config", "dmabuf"];
 const EXCLUSIONS: [&str; 3] = ["exclusions", "exclude", "no_default_exclusions"];
@@ -22,7 +23,8 @@ fn is_honoured(command: &str, arg: &Arg) -> bool {
     let selects = matches!(heading, "Selection" | "Files") || VARS.contains(&id);
     let shapes_commands = heading == "Commands" || ["server", "client", "hosts", "assume_devices"].contains(&id);
     match command {
-        "run" => id != "assume_devices",
+        "run" => heading != "Acceptance" && id != "assume_devices",
+        "accept" => !["assume_devices", "resume"].contains(&id),
         "list" => selects && !EXCLUSIONS.contains(&id),
         "plan" => selects || shapes_commands || id == "json",
         "explain" => (selects || shapes_commands) && !["exact", "skip", "last_failed"].contains(&id),
@@ -36,7 +38,11 @@ fn is_honoured(command: &str, arg: &Arg) -> bool {
 
 pub fn hide_ignored(command: Command) -> Command {
     let name = command.get_name().to_owned();
-    command.mut_args(|arg| if is_honoured(&name, &arg) { arg } else { arg.hide(true) })
+    command.mut_args(|arg| hide_unless_honoured(&name, arg))
+}
+
+pub fn hide_unless_honoured(command: &str, arg: Arg) -> Arg {
+    if is_honoured(command, &arg) { arg } else { arg.hide(true) }
 }
 
 /// Variables are for all commands at once, and so are not objected to.

@@ -13,7 +13,7 @@ use super::options::Options;
 use super::prepare::{Prepared, RustCase};
 use super::run::Runner;
 use super::site::start_local_agent_early;
-use super::{preview, stale, status, variables};
+use super::{flags, preview, stale, status, variables};
 use crate::event::Event;
 use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
@@ -57,7 +57,8 @@ struct Cli {
 }
 
 pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
-    let matches = variables::apply(Cli::command()).get_matches();
+    let matches =
+        variables::apply(Cli::command().mut_args(|arg| flags::hide_unless_honoured("run", arg))).get_matches();
     let cli = Cli::from_arg_matches(&matches).map_err(InputError::new)?;
     if cli.bench {
         return Ok(status::OK);

@@ -37,7 +37,7 @@ use crate::input::InputError;
 use crate::report::terminal::warn;
 use crate::{builtin, log};
 use context::Caller;
-use options::Options;
+use options::{Options, RunOptions};
 use prepare::{Prepared, RustCase, with_selection};
 
 const OTHER_COMMANDS: &str = "\
@@ -45,7 +45,7 @@ In place of libfabric's runners, also through a symlink of that name:
   runfabtests.py, runfabtests.sh
 
 Built-in test programs:
-  probe, worker";
+  probe, worker, readings, load";
 
 /// A pytest-style test runner for network fabrics and GPU clusters
 #[derive(Debug, Parser)]
@@ -60,6 +60,9 @@ enum Command {
     /// Run the selected cases
     #[command(after_help = variables::HELP)]
     Run(Options),
+    /// Say which hosts are fit for work, and why the others are not
+    #[command(after_help = variables::HELP)]
+    Accept(Options),
     /// Print the ids of the selected cases
     List(Options),
     /// Show what would be launched, without contacting any host
@@ -85,6 +88,9 @@ enum Command {
     Init {
         #[arg(default_value = ".")]
         directory: std::path::PathBuf,
+        /// Write a copy of these built-in suites to change, such as accept
+        #[arg(long, value_name = "NAME")]
+        built_in: Vec<String>,
     },
     /// Print the JSON Schema of a kind of file, for editors
     Schema {
@@ -157,6 +163,11 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
             }
             None => stale::retire_unless_run(&options, run(&options, own_matches)),
         },
+        Command::Accept(options) => {
+            let options =
+                Options { running: RunOptions { resume: None, ..options.running }, ..options }.into_acceptance();
+            stale::retire_unless_run(&options, run(&options, own_matches))
+        }
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
         Command::Merge(merge) => merge.run(),
@@ -164,7 +175,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
         Command::Diff(diff) => diff.run(),
         Command::Trend(trend) => trend.run(),
         Command::Analyze(analyze) => analyze.run(),
-        Command::Init { directory } => authoring::init(&directory),
+        Command::Init { directory, built_in } => authoring::init(&directory, &built_in),
         Command::Schema { kind } => Ok(authoring::schema(kind)),
         Command::Completions { shell } => Ok(authoring::completions(shell, command())),
         Command::Doctor(options) => doctor::doctor(&options),
@@ -178,7 +189,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
 /// Exits where the words ask for help or cannot be read.
 fn parse(words: &[OsString]) -> ArgMatches {
     command().try_get_matches_from(words).unwrap_or_else(|error| {
-        if error.use_stderr() && words.get(1).is_some_and(|command| command == "run") {
+        if error.use_stderr() && words.get(1).is_some_and(|command| command == "run" || command == "accept") {
             stale::retire_named_in(words);
         }
         error.exit()
@@ -187,6 +198,6 @@ fn parse(words: &[OsString]) -> ArgMatches {
 
 fn run(options: &Options, matches: &ArgMatches) -> Result<u8, InputError> {
     site::start_local_agent_early(&options.hosts);
-    let rerun = variables::rerun(&["fabrun", "run"], matches);
+    let rerun = variables::rerun(&["fabrun", if options.acceptance.is_on { "accept" } else { "run" }], matches);
     with_selection(options, |prepared| run::run_on_terminal(options, prepared, rerun))
 }

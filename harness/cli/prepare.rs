@@ -181,6 +181,7 @@ pub fn load_project(options: &Options, rust_cases: &[RustCase], only_id: Option<
         root: if files.embedded { None } else { Some(root) },
         default_exclusions: !files.no_default_exclusions,
         suites: files.suites.clone(),
+        built_in: files.built_in.clone(),
         exclusion_files: files.exclusions.clone(),
         exclude_patterns: files.exclude.clone(),
         vars: options.vars().into_iter().map(|(name, _)| name).collect(),

@@ -14,6 +14,7 @@ use crate::execute::leases;
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
 use crate::format::run::{FORMAT_VERSION, JournalError, RunHeader, RunReport};
+use crate::host::error::ConnectError;
 use crate::host::survey;
 use crate::input::InputError;
 use crate::model::file_name;
@@ -21,7 +22,7 @@ use crate::report::failure::Rerun;
 use crate::report::files::{self, Format, ReportFiles};
 use crate::report::journal::Journal;
 use crate::report::terminal::{Terminal, slowest, warn};
-use crate::report::{Reporter, hosts};
+use crate::report::{Reporter, acceptance, hosts};
 use crate::schedule::inbox::Inbox;
 use crate::schedule::job::Job;
 use crate::schedule::scheduler::{self, Pace};
@@ -38,6 +39,7 @@ pub fn run_on_terminal(options: &Options, prepared: &Prepared, rerun: Rerun) -> 
     let runner = Runner::new(options, prepared, prepared.jobs()?, &Caller::Direct)?;
     let out = runner.run.context.settings.out.clone();
     let mut terminal = Terminal::new(prepared.selection.cases.len(), options.reports.color.forced(), rerun, Some(out));
+    terminal.lists_cases = !options.acceptance.is_on;
     terminal.shown = options.reports.show.outcomes();
     Ok(status::of(&runner.go(&mut terminal)))
 }
@@ -99,6 +101,15 @@ impl<'a> Runner<'a> {
             stored::check_baseline_path(path)?;
         }
 
+        if let (Some(hosts), Some(good)) = (&options.hosts.hosts, &options.acceptance.good_hosts)
+            && std::fs::canonicalize(hosts).is_ok_and(|hosts| good.canonicalize().is_ok_and(|good| good == hosts))
+        {
+            return Err(InputError::at(
+                "--good-hosts",
+                "it is the hosts file, which an unfinished run would leave empty",
+            ));
+        }
+
         let out = &run.context.settings.out;
         let is_whole_run = *caller != Caller::Nextest;
         // nextest's processes would overwrite each other's reports, so each writes its own for `fabrun merge`.
@@ -106,13 +117,16 @@ impl<'a> Runner<'a> {
             [job] if !is_whole_run => {
                 (out.join("results").join(format!("{}.json", file_name(&job.case.id))), Vec::new())
             }
-            _ => (out.join(REPORT), options.reports.files.wanted()),
+            _ => (out.join(REPORT), options.wanted()),
         };
         wanted.push((Format::Json, results.clone()));
         let files = ReportFiles::reserve(wanted)?;
         let mut report = RunReport {
             version: FORMAT_VERSION,
-            run: Some(RunHeader::of_this_process(prepared.provider())),
+            run: Some(RunHeader {
+                accept_level: options.acceptance.is_on.then(|| options.acceptance.level.name().to_owned()),
+                ..RunHeader::of_this_process(prepared.provider())
+            }),
             started: Some(chrono::Utc::now()),
             plan: is_whole_run.then(|| prepared.plan_record()),
             ..RunReport::default()
@@ -177,7 +191,12 @@ impl<'a> Runner<'a> {
 
         keep_errors(context.take_errors(), &mut report.errors, &mut journal);
         report.errors.extend(leases::check_files(&context.fleet));
-        report.errors.extend(context.fleet.failures().iter().map(ToString::to_string));
+        for failure in context.fleet.failures() {
+            // To an acceptance, a host that is down is a result.
+            if !context.settings.is_acceptance || matches!(failure.error, ConnectError::Exhausted(_)) {
+                report.errors.push(failure.to_string());
+            }
+        }
         let retries = context.fleet.retry_statistics();
         if retries.total.retried > 0 || !context.site.is_local() {
             report.retries = Some(retries);
@@ -188,7 +207,11 @@ impl<'a> Runner<'a> {
         } else {
             hosts::merge(&mut report.hosts, surveyed);
         }
-        hosts::judge(&mut report.hosts, &report.cases);
+        if context.settings.is_acceptance {
+            acceptance::verdicts::judge(&mut report);
+        } else {
+            hosts::judge(&mut report.hosts, &report.cases);
+        }
         // The agents end while the reports are written.
         context.fleet.hang_up();
         report.duration_s = Some(report.duration_s.unwrap_or(0.0) + started.elapsed().as_secs_f64());
@@ -251,6 +274,7 @@ fn pace(options: &Options, spare_files: usize) -> Pace {
     let wanted_workers = running.jobs.map_or(MOST_DEFAULT_WORKERS, usize::from);
     Pace {
         most_workers: wanted_workers.min(spare_files / FILES_OF_A_WORKER).max(1),
+        burn_in: running.burn_in,
         repetitions: match running.repeat {
             Some(count) => count.into(),
             None if running.until_failure => usize::MAX,
@@ -268,5 +292,9 @@ fn pace(options: &Options, spare_files: usize) -> Pace {
 fn survey_hosts(run: &Run, provider: &str, with_libfabric: bool) -> Vec<HostRecord> {
     let fleet = &run.context.fleet;
     let with_libfabric = with_libfabric && interrupt::signal().is_none();
+    // An acceptance has looked at the rest in its own tests.
+    if run.context.settings.is_acceptance {
+        return fleet.hosts.iter().map(survey::record_connection).collect();
+    }
     fleet.map("surveying", &fleet.hosts, |host| survey::record(host, provider, with_libfabric))
 }

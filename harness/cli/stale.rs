@@ -37,7 +37,10 @@ pub fn retire_reports(reports: impl IntoIterator<Item = (Format, PathBuf)>, inpu
 pub fn retire_unless_run(options: &Options, outcome: Result<u8, InputError>) -> Result<u8, InputError> {
     if matches!(outcome, Err(_) | Ok(status::EMPTY)) && options.running.resume.is_none() {
         let inputs = [&options.baselines.baseline, &options.running.repeat_from, &options.selection.shard_durations];
-        retire(&options.reports, inputs.into_iter().flatten().cloned().collect());
+        let mut inputs: Vec<PathBuf> = inputs.into_iter().flatten().cloned().collect();
+        inputs.extend(options.hosts.hosts.as_ref().map(PathBuf::from));
+        retire_reports(options.acceptance.wanted(), &inputs);
+        retire(&options.reports, inputs);
     }
     outcome
 }

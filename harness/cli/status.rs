@@ -16,6 +16,7 @@ pub fn of(report: &RunReport) -> u8 {
     let is_error = |case: &CaseResult| case.outcome() == Outcome::Error;
     match interrupt::signal() {
         Some(signal) => 128 + signal,
+        None if report.has_unfit_host() => FAILED,
         None if report.cases.iter().any(|case| case.is_bad() && !is_error(case)) => FAILED,
         None if report.cases.iter().any(is_error) || !report.errors.is_empty() => ERROR,
         None => OK,

@@ -53,7 +53,7 @@ pub fn rerun(command: &[&str], matches: &ArgMatches) -> Rerun {
         let matters = (id.starts_with("shard") && id != "shard_durations")
             || id == "marks"
             || !matches!(arg.get_help_heading(), Some("Selection" | "Reports"));
-        if !is_given || !matters || id == "resume" {
+        if !is_given || !matters || ["resume", "burn_in", "good_hosts", "drain_script", "prometheus"].contains(&id) {
             continue;
         }
         let Some(long) = arg.get_long() else { continue };

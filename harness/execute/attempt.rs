@@ -61,9 +61,9 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// `number` counts from 1.
-    pub fn new(run: &'a Arc<Run>, id: &'a str, assignment: Assignment, number: usize) -> Self {
-        let mut logs = run.context.settings.out.join("logs").join(file_name(id));
+    /// `round` is that of a burn-in. It and `number` count from 1.
+    pub fn new(run: &'a Arc<Run>, id: &'a str, assignment: Assignment, round: Option<usize>, number: usize) -> Self {
+        let mut logs = run.context.settings.logs_of(id, round);
         if number > 1 {
             logs.push(format!("attempt-{number}"));
         }

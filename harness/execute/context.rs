@@ -1,12 +1,14 @@
 //! What all parts of a run share.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use super::settings::Settings;
 use crate::agent::protocol::Program;
 use crate::event::{Event, Notify};
 use crate::host::fleet::Fleet;
+use crate::model::part::Part;
 use crate::plan::launch::Launch;
 use crate::plan::site::Site;
 use crate::suite::fixtures::Fixtures;
@@ -19,14 +21,31 @@ pub struct Context {
     /// What `fixtures/` defines.
     pub definitions: Arc<Fixtures>,
     pub notify: Notify,
+    /// By the program and its host, so that a later health test can tell how counters have risen.
+    pub readings: Mutex<HashMap<String, LatestReadings>>,
     /// What fails the run apart from its cases.
     errors: Mutex<Vec<String>>,
     mentioned: Mutex<HashSet<String>>,
 }
 
+#[derive(Clone)]
+pub struct LatestReadings {
+    pub time: SystemTime,
+    pub parts: Arc<[Part]>,
+}
+
 impl Context {
     pub fn new(site: Arc<Site>, fleet: Fleet, settings: Settings, definitions: Arc<Fixtures>, notify: Notify) -> Self {
-        Self { site, fleet, settings, definitions, notify, errors: Mutex::default(), mentioned: Mutex::default() }
+        Self {
+            site,
+            fleet,
+            settings,
+            definitions,
+            notify,
+            readings: Mutex::default(),
+            errors: Mutex::default(),
+            mentioned: Mutex::default(),
+        }
     }
 
     pub fn note(&self, text: String) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::file_name;
 use crate::model::judge::Rules;
 use crate::plan::resolved::Resolved;
 use crate::stored::Earlier;
@@ -31,6 +32,8 @@ pub struct Settings {
     /// A missing program is then an error and not a skip.
     pub user_selected: bool,
     pub nocapture: bool,
+    /// The run is `fabrun accept`.
+    pub is_acceptance: bool,
     /// What benchmarks are held to.
     pub baseline: Option<Arc<Earlier>>,
     pub saves_baseline: bool,
@@ -50,6 +53,13 @@ pub struct TimeLimits {
 }
 
 impl Settings {
+    /// The directory for a case's logs, or for those of one of its rounds.
+    pub fn logs_of(&self, id: &str, round: Option<usize>) -> PathBuf {
+        let mut logs = self.out.join("logs").join(file_name(id));
+        logs.extend(round.map(|round| format!("round-{round}")));
+        logs
+    }
+
     /// A time limit under `--timeout-scale`. As for GNU timeout, zero is no limit.
     pub fn scaled(&self, limit: Duration) -> Option<Duration> {
         let scaled = limit.mul_f64(self.timeout_scale);

@@ -1,8 +1,11 @@
 //! One case.
 
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::burn_in::BurnIn;
+use super::health::HealthReport;
 use super::measurements::{
     BenchmarkReport, Group, MeasuredOn, SameFact, StragglerReport, Suspect, SweepReport, TargetResult,
 };
@@ -62,6 +65,11 @@ pub struct CaseResult {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub same: Vec<SameFact>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Box<HealthReport>>,
+    /// Under `--for`. The rest is then about its first round that failed, or else its last, but for `findings`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burn_in: Option<Box<BurnIn>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Group>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub benchmark: Option<Box<BenchmarkReport>>,
@@ -92,6 +100,7 @@ impl CaseResult {
         self.targets.clear();
         self.same.clear();
         self.measured_on = None;
+        self.health = None;
         (self.workers, self.straggler, self.suspects, self.sweep, self.groups, self.benchmark) = Default::default();
     }
 
@@ -103,6 +112,15 @@ impl CaseResult {
 
     pub fn add_time(&mut self, time: std::time::Duration) {
         *self.duration_s.get_or_insert(0.0) += time.as_secs_f64();
+    }
+
+    /// Those that it has run on, or has a finding about.
+    pub fn hosts(&self) -> IndexSet<&String> {
+        let mut hosts: IndexSet<&String> = self.targets.iter().map(|target| &target.host).collect();
+        hosts.extend(self.sweep.iter().flat_map(|sweep| &sweep.hosts));
+        hosts.extend(self.processes.iter().map(|process| &process.host));
+        hosts.extend(self.findings.iter().flat_map(|finding| &finding.hosts));
+        hosts
     }
 
     pub fn is_bad(&self) -> bool {

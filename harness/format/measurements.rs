@@ -119,6 +119,8 @@ pub struct SweepReport {
     pub matrix: Vec<Vec<Option<f64>>>,
     /// What could not be put down to a host or a link, and why.
     pub undecided: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interface: Option<String>,
     /// The name of the one that was compared. The figures here are in its base unit.
     #[serde(skip_serializing_if = "is_default")]
     pub metric: Option<String>,

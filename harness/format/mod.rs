@@ -3,7 +3,9 @@
 //!
 //! Fields may be added. A new one needs `#[serde(default)]`, so that older files still open.
 
+pub mod burn_in;
 pub mod case;
+pub mod health;
 pub mod host;
 pub mod measurements;
 pub mod process;

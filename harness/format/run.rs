@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::case::CaseResult;
-use super::host::HostRecord;
+use super::host::{HostRecord, HostVerdict};
 use crate::model::masked_word;
 use crate::model::verdict::Outcome;
 
@@ -24,12 +24,15 @@ pub struct RunHeader {
     pub argv: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
+    /// Set in a run of `fabrun accept`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accept_level: Option<String>,
 }
 
 impl RunHeader {
     pub fn of_this_process(provider: Option<String>) -> Self {
         let argv = std::env::args_os().skip(1).map(|word| masked_word(&word.to_string_lossy())).collect();
-        Self { fabrun: env!("CARGO_PKG_VERSION").to_owned(), argv, provider }
+        Self { fabrun: env!("CARGO_PKG_VERSION").to_owned(), argv, provider, accept_level: None }
     }
 }
 
@@ -144,6 +147,10 @@ pub struct RunReport {
 }
 
 impl RunReport {
+    pub fn accept_level(&self) -> Option<&str> {
+        self.run.as_ref()?.accept_level.as_deref()
+    }
+
     pub fn counts(&self) -> BTreeMap<Outcome, usize> {
         let mut counts = BTreeMap::new();
         for case in &self.cases {
@@ -152,9 +159,15 @@ impl RunReport {
         counts
     }
 
+    /// Only an acceptance fails for that alone.
+    pub fn has_unfit_host(&self) -> bool {
+        let is_unfit = |host: &HostRecord| matches!(host.verdict, HostVerdict::Bad | HostVerdict::Unreachable);
+        self.accept_level().is_some() && self.hosts.iter().any(is_unfit)
+    }
+
     /// The run as a whole, in a word or two.
     pub fn headline(&self) -> &'static str {
-        if self.cases.iter().any(CaseResult::is_bad) || !self.errors.is_empty() {
+        if self.cases.iter().any(CaseResult::is_bad) || !self.errors.is_empty() || self.has_unfit_host() {
             "failed"
         } else if self.cases.iter().any(|case| case.outcome() == Outcome::NotRun) {
             "incomplete"

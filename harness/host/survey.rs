@@ -51,11 +51,8 @@ pub fn describe_devices(host: &Host, kind: Memory, inventory: &Inventory, provid
     (0..inventory.visible.len()).map(describe).collect()
 }
 
-/// A host's facts, with a verdict on its connection alone.
-///
-/// Asking for devices or for libfabric can take seconds, so the record has only the devices that the
-/// run has asked for, and libfabric only if `uses_libfabric`.
-pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
+/// What a host's agent has said of it, with a verdict on its connection alone.
+pub fn record_connection(host: &Host) -> HostRecord {
     let mut record = HostRecord { name: host.name().to_owned(), ..HostRecord::default() };
     let connection = host.connection();
     if let Some(cause) = connection.unexcused_loss() {
@@ -85,6 +82,16 @@ pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
     ]);
     if let Some(os) = &system.os {
         record.facts.insert("os".to_owned(), os.clone().into());
+    }
+    record
+}
+
+/// The same with its devices and its libfabric. Asking for those can take seconds, so the record has only the devices
+/// that the run has asked for, and libfabric only if `uses_libfabric`.
+pub fn record(host: &Host, provider: &str, uses_libfabric: bool) -> HostRecord {
+    let mut record = record_connection(host);
+    if host.connection().link.is_none() {
+        return record;
     }
     if uses_libfabric {
         add_libfabric(&mut record, libfabric(host, RECORD_PATIENCE));

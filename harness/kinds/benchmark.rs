@@ -23,7 +23,7 @@ use crate::format::measurements::{BenchmarkReport, Group};
 use crate::input::InputError;
 use crate::model::metric::variant_label;
 use crate::model::verdict::{Cause, Verdict};
-use crate::plan::demand::{Demand, HostsWanted};
+use crate::plan::demand::{Demand, HostsWanted, Quorum};
 use crate::plan::resolved::Resolved;
 use crate::stored::Earlier;
 use crate::stored::artefacts::{self, Phase};
@@ -69,8 +69,8 @@ impl Body for Benchmark {
         let all = self.workloads.iter().map(Workload::hosts_wanted);
         let mut hosts = all.max_by_key(HostsWanted::client_hosts).unwrap_or_default();
         // Figures from fewer hosts could be held to no limit or baseline.
-        if let HostsWanted::All { is_whole, .. } = &mut hosts {
-            *is_whole = true;
+        if let HostsWanted::All { quorum, .. } = &mut hosts {
+            *quorum = Quorum::All;
         }
         // Every run must measure the same hosts, or a baseline would compare one host with another.
         hosts.keep_to_servers();

@@ -27,6 +27,11 @@ pub trait Body: Send + Sync {
 
     fn demand(&self) -> Demand;
 
+    /// The ids of its checks, which can be excluded one by one.
+    fn check_ids(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Makes one attempt, and enters its processes, metrics and findings in the result.
     fn run(&self, attempt: &Attempt, result: &mut CaseResult) -> Result<Verdict, Abort>;
 }

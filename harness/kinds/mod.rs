@@ -3,12 +3,14 @@
 mod benchmark;
 pub mod body;
 mod each;
+mod health;
 mod pair;
 pub mod ranks;
 mod rust;
 mod straggler;
 mod study;
 mod sweep;
+mod targets;
 pub mod workload;
 
 use crate::suite::keys::Syntax;
@@ -24,6 +26,7 @@ pub fn definition(kind: Kind) -> &'static Definition {
         Kind::Straggler => &straggler::DEFINITION,
         Kind::Sweep => &sweep::DEFINITION,
         Kind::Benchmark => &benchmark::DEFINITION,
+        Kind::Health => &health::DEFINITION,
         Kind::Rust => &rust::DEFINITION,
     }
 }

@@ -18,7 +18,7 @@ use crate::format::case::CaseResult;
 use crate::input::InputError;
 use crate::model::Role;
 use crate::model::verdict::Verdict;
-use crate::plan::demand::HostsWanted;
+use crate::plan::demand::{HostsWanted, Quorum};
 use crate::plan::launch::{Commands, Launch, base_command};
 use crate::plan::placement::Placement;
 use crate::plan::resolved::Resolved;
@@ -48,7 +48,7 @@ impl Workload {
     pub fn hosts_wanted(&self) -> HostsWanted {
         match &self.layout {
             Layout::Pair(plan) => plan.hosts_wanted(&self.case),
-            Layout::Ranks(plan) => HostsWanted::All { devices: plan.request.device_kind, is_whole: false },
+            Layout::Ranks(plan) => HostsWanted::All { devices: plan.request.device_kind, quorum: Quorum::Two },
         }
     }
 

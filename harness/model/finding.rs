@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::part::Part;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub subject: Subject,
@@ -22,6 +24,13 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub direction: Option<Direction>,
     pub message: String,
+    /// Such as `cuda 3`, `eth0` or `host`. This and the next two are given by a health test, and by `fabrun accept`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
 }
 
 /// A sweep's client sends, and its server receives.
@@ -37,19 +46,34 @@ impl std::fmt::Display for Finding {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         let hosts = self.hosts.join("-");
         match (self.subject, self.device) {
-            (Subject::Device, Some(device)) => write!(formatter, "host {hosts}, device {device}: ")?,
+            (Subject::Device, Some(device)) if self.part.is_none() => {
+                write!(formatter, "host {hosts}, device {device}: ")?
+            }
             (Subject::Host | Subject::Device, _) => write!(formatter, "host {hosts}: ")?,
             (Subject::Link, _) => write!(formatter, "link {hosts}: ")?,
             (Subject::Cut, _) => formatter.write_str("cut: ")?,
-            (Subject::Fleet, _) if self.severity == Severity::Warn => formatter.write_str("undecided: ")?,
+            (Subject::Fleet, _) if self.severity == Severity::Warn && self.part.is_none() => {
+                formatter.write_str("undecided: ")?
+            }
             (Subject::Fleet, _) => formatter.write_str("fleet: ")?,
             (Subject::Rank, _) => {}
         }
-        formatter.write_str(&self.message)
+        formatter.write_str(&self.message_with_part())
     }
 }
 
 impl Finding {
+    /// The part of a sweep's finding, where the sweep names no interface.
+    pub const NETWORK: &str = "network";
+
+    /// "cuda 3: wrong results on SM 41".
+    pub fn message_with_part(&self) -> String {
+        match self.part.as_deref() {
+            None | Some(Part::HOST | Self::NETWORK) => self.message.clone(),
+            Some(part) => format!("{part}: {}", self.message),
+        }
+    }
+
     /// A finding that fails.
     pub fn new(subject: Subject, hosts: Vec<String>, code: Code, message: impl Into<String>) -> Self {
         Self {
@@ -62,6 +86,9 @@ impl Finding {
             code,
             direction: None,
             message: message.into(),
+            part: None,
+            evidence: None,
+            remedy: None,
         }
     }
 

@@ -9,6 +9,7 @@ pub mod judge;
 pub mod launcher;
 pub mod metric;
 pub mod neuron;
+pub mod part;
 pub mod rank_lines;
 pub mod ranks;
 pub mod regexes;
@@ -163,4 +164,18 @@ pub fn name_some(items: &[impl ToString]) -> String {
     const SHOWN: usize = 12;
     let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+}
+
+/// "1 case", or "2 cases".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The ranges of a list of cores, such as `3-5,6`.
+pub fn parse_ranges(list: &str) -> Option<Vec<std::ops::RangeInclusive<usize>>> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+    };
+    list.split(',').map(range).collect()
 }

@@ -66,12 +66,3 @@ pub fn write_cores(cores: &[usize]) -> String {
     };
     cores.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
 }
-
-/// The ranges of a list such as `3-5,6`.
-pub fn read_cores(list: &str) -> Option<Vec<std::ops::RangeInclusive<usize>>> {
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
-    };
-    list.split(',').map(range).collect()
-}

@@ -43,11 +43,16 @@ pub enum HostsWanted {
     /// The server's host, and then those that the clients take in turn.
     ServerAndClients { server: Memory, client: Memory, clients: Clients },
     /// Every host that can be used, with all of its devices of this kind.
-    All {
-        devices: Memory,
-        /// It cannot do without any host of the run.
-        is_whole: bool,
-    },
+    All { devices: Memory, quorum: Quorum },
+}
+
+/// How many of the run's hosts a case for all of them cannot do without.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Quorum {
+    One,
+    /// One host that is left of several has no fabric to test.
+    Two,
+    All,
 }
 
 impl HostsWanted {
@@ -132,9 +137,12 @@ impl HostChoices {
             HostsWanted::None => 1,
             HostsWanted::One { is_server, .. } => self.lone_hosts(*is_server).len(),
             HostsWanted::ServerAndClients { .. } => self.pairs.len(),
-            HostsWanted::All { is_whole, .. } => {
-                // One host that is left of several has no fabric to test.
-                let needed = if *is_whole || self.roles_are_fixed { self.total } else { self.total.min(2) };
+            HostsWanted::All { quorum, .. } => {
+                let needed = match quorum {
+                    Quorum::One => 1,
+                    Quorum::Two if !self.roles_are_fixed => self.total.min(2),
+                    Quorum::Two | Quorum::All => self.total,
+                };
                 usize::from(self.usable.len() >= needed)
             }
         }

@@ -1,20 +1,21 @@
 //! Expands each test's matrix.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use minijinja::Value;
 
 use super::case::Case;
 use crate::input::{InputError, UnknownName, unknown};
 use crate::model::bool_expr::BoolExpr;
 use crate::suite::fixtures::Fixtures;
-use crate::suite::spec::Layer;
-use crate::suite::template::{Scope, print, scalar_value};
+use crate::suite::spec::{Layer, NamedList, Rows};
+use crate::suite::template::{Scope, Template, print, scalar_value};
 use crate::suite::test::{NamedAxis, Test};
-use crate::yaml::{Either, NodeId, Scalar};
+use crate::yaml::{At, Either, List, NodeId, Scalar};
 
 /// The most combinations that a run may have, counted before any is made.
 pub const MAX_CASES: usize = 1_000_000;
@@ -116,25 +117,44 @@ impl<'a> Matrix<'a> {
         self.test.document.error(node, message)
     }
 
+    fn rows<'r>(&'r self, axis: &'r NamedAxis, fixtures: &'r Fixtures) -> Result<Cow<'r, Rows>, InputError> {
+        let fill = |text: &Template| text.fill(&self.scope).map_err(|why| self.error(axis.node, why));
+        match &axis.values {
+            Either::Short(rows) => Ok(Cow::Borrowed(rows)),
+            Either::Long(NamedList { list: Some(name), split: None }) => {
+                let name = fill(name)?;
+                let known = self.test.lists.keys().chain(fixtures.lists.keys());
+                match self.test.lists.get(&name).or(fixtures.lists.get(&name)) {
+                    Some(rows) if rows.is_empty() => {
+                        Err(self.error(axis.node, format!("the list `{name}` has no values")))
+                    }
+                    Some(rows) => Ok(Cow::Borrowed(rows)),
+                    None => Err(self.error(axis.node, unknown("list", &name, known))),
+                }
+            }
+            Either::Long(NamedList { list: None, split: Some(text) }) => {
+                let text = fill(text)?;
+                let values: IndexSet<&str> = text.split(',').map(str::trim).filter(|value| !value.is_empty()).collect();
+                if values.is_empty() {
+                    return Err(self.error(axis.node, "`split` gives no values"));
+                }
+                let row = |value: &str| At {
+                    node: axis.node,
+                    value: List(vec![Scalar { text: value.to_owned(), typed: true }]),
+                };
+                Ok(Cow::Owned(List(values.into_iter().map(row).collect())))
+            }
+            Either::Long(_) => Err(self.error(axis.node, "a parameter takes values, or one of `list` and `split`")),
+        }
+    }
+
     fn choices(
         &self,
         axis: &NamedAxis,
         fixtures: &Fixtures,
         provider: Option<&str>,
     ) -> Result<Vec<Choice>, InputError> {
-        let rows = match &axis.values {
-            Either::Short(rows) => rows,
-            Either::Long(named) => {
-                let name = named.list.fill(&self.scope).map_err(|why| self.error(axis.node, why))?;
-                let known = self.test.lists.keys().chain(fixtures.lists.keys());
-                match self.test.lists.get(&name).or(fixtures.lists.get(&name)) {
-                    Some(rows) if rows.is_empty() => {
-                        Err(self.error(axis.node, format!("the list `{name}` has no values")))
-                    }
-                    found => found.ok_or_else(|| self.error(axis.node, unknown("list", &name, known))),
-                }?
-            }
-        };
+        let rows = self.rows(axis, fixtures)?;
         let mut choices = Vec::new();
         for row in rows.iter() {
             let node = if matches!(axis.values, Either::Short(_)) { row.node } else { axis.node };

@@ -1,21 +1,26 @@
 //! Report files. They are opened before anything runs, so that a bad path costs no test time and a
 //! killed run leaves no stale green report.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::acceptance::{self, drain, prometheus};
 use super::{html, junit, markdown};
 use crate::format::run::RunReport;
 use crate::input::InputError;
 use crate::sys::is_at;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Format {
     Json,
     Junit { with_output: bool },
     Html,
     Markdown,
+    GoodHosts,
+    DrainScript { limit_percent: f64 },
+    Prometheus,
 }
 
 impl Format {
@@ -26,6 +31,10 @@ impl Format {
             Self::Junit { .. } => "<testsuites name=\"fabrun\"",
             Self::Html => "<title>fabrun report</title>",
             Self::Markdown => "## fabrun: ",
+            // It holds names alone.
+            Self::GoodHosts => "",
+            Self::DrainScript { .. } => drain::FIRST_LINES,
+            Self::Prometheus => prometheus::FIRST_WORDS,
         }
     }
 }
@@ -110,7 +119,8 @@ impl ReportFiles {
     }
 
     pub fn empty(&self) -> Result<(), InputError> {
-        for (_, path, file) in &self.0 {
+        // A collector may read its file at any time, and the time in it shows when it is stale.
+        for (_, path, file) in self.0.iter().filter(|(format, ..)| *format != Format::Prometheus) {
             empty(path, file).map_err(|error| cannot_write(path, &error))?;
         }
         Ok(())
@@ -130,11 +140,34 @@ impl ReportFiles {
 
 /// The file, or its directory, may have been removed since it was opened.
 fn write_at(format: Format, path: &Path, file: &File, report: &RunReport) -> io::Result<()> {
+    if is_own_file(path, file) {
+        match format {
+            Format::Prometheus => return replace_at_once(format, &path.canonicalize()?, file, report),
+            Format::DrainScript { .. } => make_executable(file),
+            _ => {}
+        }
+    }
     if !is_own_file(path, file) || is_at(path, file) {
         return write_one(format, BufWriter::new(file), report);
     }
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     write_one(format, BufWriter::new(&File::create_new(path)?), report)
+}
+
+/// A reader sees the old file or the new one, and never a part of either.
+fn replace_at_once(format: Format, path: &Path, old: &File, report: &RunReport) -> io::Result<()> {
+    let new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    new.as_file().set_permissions(old.metadata()?.permissions())?;
+    write_one(format, BufWriter::new(new.as_file()), report)?;
+    new.persist(path)?;
+    Ok(())
+}
+
+/// For its owner. Where that fails, `sh` can still run it.
+fn make_executable(file: &File) {
+    if let Ok(metadata) = file.metadata() {
+        let _ = file.set_permissions(Permissions::from_mode(metadata.permissions().mode() | 0o100));
+    }
 }
 
 fn write_one(format: Format, mut file: BufWriter<&File>, report: &RunReport) -> io::Result<()> {
@@ -145,6 +178,9 @@ fn write_one(format: Format, mut file: BufWriter<&File>, report: &RunReport) -> 
         }
         Format::Html => file.write_all(html::render(report)?.as_bytes())?,
         Format::Markdown => file.write_all(markdown::render(report).as_bytes())?,
+        Format::GoodHosts => file.write_all(acceptance::good_hosts(report).as_bytes())?,
+        Format::DrainScript { limit_percent } => file.write_all(drain::render(report, limit_percent).as_bytes())?,
+        Format::Prometheus => file.write_all(prometheus::render(report).as_bytes())?,
         Format::Junit { with_output } => file.write_all(junit::render(report, with_output)?.as_bytes())?,
     }
     file.flush()

@@ -9,6 +9,11 @@ use crate::model::verdict::Outcome;
 
 /// Adds the cases' evidence to the hosts' verdicts.
 pub fn judge(hosts: &mut [HostRecord], cases: &[CaseResult]) {
+    judge_with(hosts, cases, |case, finding| format!("{}: {}", case.id, finding.message_with_part()));
+}
+
+/// `reason` words a finding for its host.
+pub fn judge_with(hosts: &mut [HostRecord], cases: &[CaseResult], reason: fn(&CaseResult, &Finding) -> String) {
     let mut by_name: HashMap<String, &mut HostRecord> = hosts.iter_mut().map(|it| (it.name.clone(), it)).collect();
     for case in cases {
         for name in cleared_hosts(case) {
@@ -16,11 +21,25 @@ pub fn judge(hosts: &mut [HostRecord], cases: &[CaseResult]) {
                 host.judge(HostVerdict::Good, None);
             }
         }
+        let health = case.health.as_deref();
+        for gap in health.iter().flat_map(|health| &health.not_checked) {
+            let item = format!("{}: {}", gap.what, gap.why);
+            for name in &gap.hosts {
+                if let Some(host) = by_name.get_mut(name).filter(|host| !host.not_checked.contains(&item)) {
+                    host.not_checked.push(item.clone());
+                }
+            }
+        }
+        for item in health.iter().flat_map(|health| &health.inventory) {
+            if let Some(host) = by_name.get_mut(&item.host) {
+                host.facts.insert(item.part.clone(), item.description.clone().into());
+            }
+        }
         for finding in &case.findings {
             let Some(verdict) = verdict_for(finding) else { continue };
             for name in &finding.hosts {
                 if let Some(host) = by_name.get_mut(name) {
-                    host.judge(verdict, Some(format!("{}: {}", case.id, finding.message)));
+                    host.judge(verdict, Some(reason(case, finding)));
                 }
             }
         }
@@ -29,6 +48,9 @@ pub fn judge(hosts: &mut [HostRecord], cases: &[CaseResult]) {
 
 /// The hosts of a case that passed, or those that it measured where it has found the fault elsewhere.
 fn cleared_hosts(case: &CaseResult) -> Vec<&String> {
+    if let Some(health) = &case.health {
+        return health.checks.iter().flat_map(|check| &check.hosts).collect();
+    }
     if !case.targets.is_empty() {
         return case.targets.iter().filter(|target| target.outcome.is_ok()).map(|target| &target.host).collect();
     }

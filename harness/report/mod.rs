@@ -1,5 +1,7 @@
 //! The last stage: events and results, for people and for programs.
 
+pub mod acceptance;
+mod burn_in;
 pub mod failure;
 pub mod files;
 pub mod hosts;

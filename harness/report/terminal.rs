@@ -8,7 +8,7 @@ use console::Style;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::failure::{self, Rerun};
-use super::{Reporter, inert};
+use super::{Reporter, acceptance, burn_in, inert};
 use crate::event::Event;
 use crate::format::case::CaseResult;
 use crate::format::host::HostVerdict;
@@ -40,6 +40,8 @@ pub fn warn(message: &str) {
 pub struct Terminal {
     /// Which cases are shown in full although they did not fail.
     pub shown: fn(Outcome) -> bool,
+    /// Without it, only the end of the run goes to standard output.
+    pub lists_cases: bool,
     stdout: Stdout,
     bar: ProgressBar,
     colour: bool,
@@ -59,7 +61,16 @@ impl Terminal {
             bar.enable_steady_tick(std::time::Duration::from_millis(500));
         }
         let colour = colour.unwrap_or(on_terminal && !no_color());
-        Self { shown: |_| false, stdout: Stdout::default(), bar, colour, running: Vec::new(), rerun, out }
+        Self {
+            shown: |_| false,
+            lists_cases: true,
+            stdout: Stdout::default(),
+            bar,
+            colour,
+            running: Vec::new(),
+            rerun,
+            out,
+        }
     }
 
     fn line(&mut self, text: &str) {
@@ -78,6 +89,9 @@ impl Terminal {
     fn finished(&mut self, case: &CaseResult) {
         self.running.retain(|id| *id != case.id);
         self.bar.inc(1);
+        if !self.lists_cases {
+            return;
+        }
         let time = case.duration_s.filter(|_| !case.processes.is_empty()).map(|time| format!(" ({time:.2}s)"));
         let is_described = case.is_bad() || ((self.shown)(case.outcome()) && !case.processes.is_empty());
         let detail = match &case.reason {
@@ -94,6 +108,19 @@ impl Terminal {
             failure::measurements(case).lines().for_each(|line| self.line(line));
         }
     }
+
+    fn show_acceptance(&mut self, report: &RunReport) {
+        if let Some(out) = &self.out {
+            warn(&format!("logs and results: {}", out.display()));
+        }
+        burn_in::lines(report).iter().for_each(|line| self.line(&inert(line)));
+        for line in acceptance::text::lines(report) {
+            let style = if line.is_bad { Style::new().red().bold() } else { Style::new().yellow() };
+            let label = style.force_styling(self.colour).apply_to(format!("{:<11}", line.label));
+            self.line(&format!("{label}  {}", inert(&line.text).replace('\n', " ")));
+        }
+        self.line(&inert(&acceptance::text::last_line(report)));
+    }
 }
 
 pub fn no_color() -> bool {
@@ -106,6 +133,7 @@ impl Reporter for Terminal {
             Event::Started(id) if !self.running.contains(id) => self.running.push(id.clone()),
             Event::Started(_) => {}
             Event::Output { source, line } => self.line(&inert(&format!("{source}| {line}"))),
+            Event::Note(note) if !self.lists_cases => self.bar.suspend(|| warn(note)),
             Event::Note(note) => self.line(&inert(note)),
             Event::Progress { activity, done, total } if done < total => {
                 return self.bar.set_message(format!("{activity}: {done} of {total}"));
@@ -118,6 +146,9 @@ impl Reporter for Terminal {
 
     fn finish(&mut self, report: &RunReport) {
         self.bar.finish_and_clear();
+        if report.accept_level().is_some() {
+            return self.show_acceptance(report);
+        }
         self.line("");
         let mut skips = BTreeMap::<&str, usize>::new();
         for case in report.cases.iter().filter(|case| case.outcome() == Outcome::Skipped) {
@@ -156,6 +187,7 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
     for host in report.hosts.iter().filter(|host| matches!(host.verdict, HostVerdict::Suspect | HostVerdict::Bad)) {
         notes.push(format!("{} host: {}: {}", host.verdict.name(), host.name, host.reasons.join("; ")));
     }
+    notes.extend(burn_in::lines(report));
     notes.extend(super::hosts::common_to_failures(&report.cases));
     notes.extend(report.retries.as_ref().map(ToString::to_string));
     if !report.cases.is_empty() && report.cases.iter().all(|case| case.outcome() == Outcome::Skipped) {

@@ -41,6 +41,8 @@ pub struct Attempts {
     lost_hosts: Vec<usize>,
     /// The hosts that it had when it lost the first.
     first_hosts: Vec<usize>,
+    /// Set in a burn-in, where each round has logs of its own.
+    pub round: Option<usize>,
 }
 
 impl Attempts {
@@ -51,6 +53,7 @@ impl Attempts {
             used_hosts: BTreeSet::new(),
             lost_hosts: Vec::new(),
             first_hosts: Vec::new(),
+            round: None,
         }
     }
 
@@ -74,7 +77,8 @@ impl Attempts {
                 assignment.patience = Patience::waiting_from(Instant::now());
             }
             tracing::info!(case = job.case.id, attempt = number, hosts = ?assignment.hosts, "starting");
-            let ended = job.body.run(&Attempt::new(run, &job.case.id, assignment.clone(), number), &mut self.result);
+            let attempt = Attempt::new(run, &job.case.id, assignment.clone(), self.round, number);
+            let ended = job.body.run(&attempt, &mut self.result);
             if !matches!(ended, Err(Abort::Blocked(_))) {
                 self.count_use_of(fleet, &assignment.hosts);
             }
@@ -147,6 +151,10 @@ impl Attempts {
     /// If it has failed, that may be for want of them, unless it has found a culprit.
     fn weigh_missing_hosts(&mut self, run: &Run, job: &Job, hosts: &[usize], verdict: Verdict) -> Verdict {
         let fleet = &run.context.fleet;
+        // An acceptance gives those hosts their own verdicts.
+        if run.context.settings.is_acceptance {
+            return verdict;
+        }
         if hosts.len() == fleet.hosts.len() || !matches!(job.body.demand().hosts, HostsWanted::All { .. }) {
             return verdict;
         }

@@ -1,5 +1,9 @@
 //! The results of a run so far.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::burn_in::{MOST_KEPT_FAILURES, Rounds, is_worth_repeating};
 use super::dispatcher::Ticket;
 use crate::event::Event;
 use crate::format::case::CaseResult;
@@ -19,13 +23,23 @@ pub struct Results<'a> {
     pub report: &'a mut dyn FnMut(&Event),
     /// By job. A case that is being repeated has its latest pass here.
     latest: Vec<Option<CaseResult>>,
+    /// By job, in a burn-in.
+    rounds: HashMap<usize, Rounds>,
     pub unfinished: usize,
     pub failures: usize,
 }
 
 impl<'a> Results<'a> {
     pub fn new(jobs: usize, repetitions: usize, policy: &'a Policy, report: &'a mut dyn FnMut(&Event)) -> Self {
-        Self { policy, repetitions, report, latest: vec![None; jobs], unfinished: jobs, failures: 0 }
+        Self {
+            policy,
+            repetitions,
+            report,
+            latest: vec![None; jobs],
+            rounds: HashMap::new(),
+            unfinished: jobs,
+            failures: 0,
+        }
     }
 
     pub fn record(&mut self, ticket: Ticket, mut result: CaseResult) -> Next {
@@ -45,10 +59,42 @@ impl<'a> Results<'a> {
             }
         }
         self.policy.apply(&mut result);
-        self.unfinished -= 1;
+        self.failures += usize::from(result.is_bad());
+        self.finish(ticket, result)
+    }
+
+    /// For a round of a burn-in, whose logs are in this directory.
+    pub fn record_round(&mut self, ticket: Ticket, mut result: CaseResult, logs: PathBuf, has_time: bool) -> Next {
+        let rounds = self.rounds.entry(ticket.job).or_default();
+        // A round that the end of the time has called off is no case that did not run.
+        if result.outcome() != Outcome::NotRun || ticket.round == 0 {
+            self.policy.apply(&mut result);
+        }
         if result.is_bad() {
             self.failures += 1;
+            if rounds.failed_rounds < MOST_KEPT_FAILURES {
+                (self.report)(&Event::Note(format!(
+                    "{} failed in round {}: {}",
+                    result.id,
+                    ticket.round + 1,
+                    result.reason
+                )));
+            }
         }
+        let goes_on = has_time && is_worth_repeating(&result);
+        if let Some(unneeded) = rounds.add(result, logs) {
+            // Hours of rounds would fill the disk. What cannot be removed does no other harm.
+            let _ = std::fs::remove_dir_all(unneeded);
+        }
+        if goes_on {
+            return Next::Repeat;
+        }
+        let result = self.rounds.remove(&ticket.job).unwrap_or_default().into_result();
+        self.finish(ticket, result)
+    }
+
+    fn finish(&mut self, ticket: Ticket, result: CaseResult) -> Next {
+        self.unfinished -= 1;
         // The copy is kept, since it has no spare room in its lists.
         self.latest[ticket.job] = Some(result.clone());
         (self.report)(&Event::Finished(Box::new(result)));

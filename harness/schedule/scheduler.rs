@@ -24,6 +24,8 @@ use crate::report::policy::Policy;
 
 /// How long attempts to connect get to end their transports once they are called off.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(300);
+/// In a burn-in, after a round that could not start anything, as when its hosts are down.
+const IDLE_ROUND_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Pace {
@@ -31,6 +33,8 @@ pub struct Pace {
     pub most_workers: usize,
     /// How often a case runs while it passes.
     pub repetitions: usize,
+    /// In place of that: for how long the cases run in rounds, whether they pass or not.
+    pub burn_in: Option<Duration>,
     /// After so many, no further case starts.
     pub max_failures: usize,
     /// How often a long run on remote hosts logs its retry statistics.
@@ -67,7 +71,7 @@ pub fn run(
         connector.start(&mut dispatcher);
     }
     // Under repetition a suite has no last case, so its fixtures stay until the end.
-    if pace.repetitions == 1 {
+    if pace.repetitions == 1 && pace.burn_in.is_none() {
         run.fixtures.expect(jobs.iter().map(|job| &job.case.case));
     }
     let mut scheduler = Scheduler {
@@ -80,6 +84,7 @@ pub fn run(
         results: Results::new(jobs.len(), pace.repetitions, policy, report),
         displaced: HashMap::new(),
         mentioned_waits: BTreeSet::new(),
+        burn_in_ends: pace.burn_in.and_then(|time| Instant::now().checked_add(time)),
     };
     std::thread::scope(|scope| {
         scheduler.run_cases(scope);
@@ -100,6 +105,7 @@ struct Scheduler<'env, 'report> {
     displaced: HashMap<usize, Attempts>,
     /// The jobs whose long wait the user has been told of.
     mentioned_waits: BTreeSet<usize>,
+    burn_in_ends: Option<Instant>,
 }
 
 impl<'env> Scheduler<'env, '_> {
@@ -130,6 +136,11 @@ impl<'env> Scheduler<'env, '_> {
         let job = &self.jobs[start.ticket.job];
         let worker = start.worker;
         let attempts = self.attempts_of(start.ticket);
+        // The cases that come last close the round that has begun.
+        if start.ticket.round > 0 && self.is_time_up() && !job.case.is_last {
+            let called_off = attempts.abandon(Verdict::not_run(Cause::Interrupted, "the time is up"));
+            return self.take_back(worker, Progress::Finished(Box::new(called_off)));
+        }
         let sender = self.inbox.sender.clone();
         let spawned = Builder::new().spawn_scoped(scope, move || {
             let progress = work(run, job, attempts, start);
@@ -147,7 +158,22 @@ impl<'env> Scheduler<'env, '_> {
     }
 
     fn attempts_of(&self, ticket: Ticket) -> Attempts {
-        self.displaced.get(&ticket.job).cloned().unwrap_or_else(|| Attempts::new(&self.jobs[ticket.job]))
+        let mut attempts =
+            self.displaced.get(&ticket.job).cloned().unwrap_or_else(|| Attempts::new(&self.jobs[ticket.job]));
+        attempts.round = self.burn_in_ends.map(|_| ticket.round + 1);
+        attempts
+    }
+
+    fn is_time_up(&self) -> bool {
+        self.burn_in_ends.is_some_and(|end| Instant::now() >= end)
+    }
+
+    fn record(&mut self, ticket: Ticket, result: CaseResult) -> Next {
+        if self.burn_in_ends.is_none() {
+            return self.results.record(ticket, result);
+        }
+        let logs = self.run.context.settings.logs_of(&result.id, Some(ticket.round + 1));
+        self.results.record_round(ticket, result, logs, !self.is_time_up())
     }
 
     fn take_message(&mut self, patience: Duration) {
@@ -168,7 +194,7 @@ impl<'env> Scheduler<'env, '_> {
                 if result.cause == Some(Cause::ConnectionLost) {
                     self.connector.suspect_a_loss();
                 }
-                if self.results.record(ticket, *result) == Next::Repeat {
+                if self.record(ticket, *result) == Next::Repeat {
                     let job = &self.jobs[ticket.job];
                     self.dispatcher.add(Ticket { round: ticket.round + 1, ..ticket }, job.demand(), job.turn);
                 }
@@ -229,7 +255,7 @@ impl<'env> Scheduler<'env, '_> {
         };
         for ticket in self.dispatcher.take_waiting() {
             let result = self.attempts_of(ticket).abandon(why.clone());
-            self.results.record(ticket, result);
+            self.record(ticket, result);
         }
         self.results.into_cases()
     }
@@ -238,6 +264,7 @@ impl<'env> Scheduler<'env, '_> {
 /// What a worker's thread does.
 fn work(run: &Arc<Run>, job: &Job, attempts: Attempts, start: Start) -> Progress {
     let finish = |attempts: Attempts, verdict| Progress::Finished(Box::new(attempts.conclude(run, job, verdict)));
+    let is_burn_in = attempts.round.is_some();
     let progress = match start.hosts {
         Some(hosts) => {
             let patience = Patience { since: start.waiting_since, may_yield: true };
@@ -257,6 +284,9 @@ fn work(run: &Arc<Run>, job: &Job, attempts: Attempts, start: Start) -> Progress
             return Progress::Unsuited;
         }
         run.fixtures.finished(&job.case);
+        if is_burn_in && result.is_bad() && result.processes.is_empty() {
+            interrupt::sleep(IDLE_ROUND_PAUSE);
+        }
     }
     progress
 }

@@ -13,7 +13,7 @@ use super::setup::Definitions;
 use super::spec::Kind;
 use super::test::Test;
 use super::{lint, validate};
-use crate::input::{EMBEDDED, InputError};
+use crate::input::{EMBEDDED, InputError, unknown};
 use crate::yaml::Document;
 
 static SUITES: Dir = include_dir!("$CARGO_MANIFEST_DIR/suites");
@@ -28,6 +28,8 @@ pub struct Sources {
     pub root: Option<PathBuf>,
     pub default_exclusions: bool,
     pub suites: Vec<PathBuf>,
+    /// The embedded suites, or folders of them, that are used beside those.
+    pub built_in: Vec<String>,
     pub exclusion_files: Vec<PathBuf>,
     pub exclude_patterns: Vec<String>,
     /// The names of the variables that flags set.
@@ -122,6 +124,7 @@ fn is_yaml(path: &Path) -> bool {
 type Found = Vec<(PathBuf, Arc<Document>)>;
 
 fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
+    let built_in = built_in_suites(&sources.built_in)?;
     let own = sources.in_project("suites");
     let paths = match &sources.suites[..] {
         [] if own.is_none() => return Ok(embedded(&SUITES, "suites", true)),
@@ -140,7 +143,36 @@ fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
         }
         found.extend(below);
     }
+    if built_in.is_empty() {
+        return Ok(found);
+    }
+    // A project's own file of the same name takes the place of a built-in one.
+    for (path, text) in built_in {
+        if found.iter().all(|(own, _)| id_prefix(own) != id_prefix(&path)) {
+            let document = embedded_document("suites", &path, text);
+            found.push((path, document));
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(found)
+}
+
+/// The embedded suites that have one of these names, or are in such a folder, each with its path and text.
+pub fn built_in_suites(names: &[String]) -> Result<Vec<(PathBuf, &'static [u8])>, InputError> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let all: Vec<PathBuf> = embedded(&SUITES, "suites", true).into_iter().map(|(path, _)| path).collect();
+    let has_name =
+        |path: &Path, name: &str| !name.is_empty() && path.with_extension("").starts_with(name.replace("::", "/"));
+    if let Some(name) = names.iter().find(|name| !all.iter().any(|path| has_name(path, name))) {
+        let folders = SUITES.dirs().map(|folder| folder.path().display().to_string());
+        let known: Vec<String> =
+            folders.chain(all.iter().map(|path| path.with_extension("").display().to_string())).collect();
+        return Err(InputError::at("--built-in", unknown("suite", name, &known)));
+    }
+    let wanted = all.into_iter().filter(|path| names.iter().any(|name| has_name(path, name)));
+    Ok(wanted.filter_map(|path| Some((path.clone(), SUITES.get_file(path)?.contents()))).collect())
 }
 
 /// Subdirectories are not read: they hold examples and data.
@@ -157,11 +189,13 @@ fn fixture_documents(sources: &Sources) -> Result<Vec<Arc<Document>>, InputError
     Ok(all.into_iter().map(|(_, document)| document).collect())
 }
 
+fn embedded_document(folder: &str, path: &Path, text: &[u8]) -> Arc<Document> {
+    Document::new(format!("{EMBEDDED} {folder}/{}", path.display()), String::from_utf8_lossy(text))
+}
+
 fn embedded(directory: &Dir, name: &str, recurse: bool) -> Found {
-    let files = directory.files().filter(|file| is_yaml(file.path())).map(|file| {
-        let label = format!("{EMBEDDED} {name}/{}", file.path().display());
-        (file.path().to_owned(), Document::new(label, String::from_utf8_lossy(file.contents())))
-    });
+    let files = directory.files().filter(|file| is_yaml(file.path()));
+    let files = files.map(|file| (file.path().to_owned(), embedded_document(name, file.path(), file.contents())));
     let mut found: Found = files.collect();
     if recurse {
         found.extend(directory.dirs().flat_map(|below| embedded(below, name, true)));

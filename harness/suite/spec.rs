@@ -144,6 +144,8 @@ pub enum Kind {
     Sweep,
     /// A study of a program's timings.
     Benchmark,
+    /// Readings of every host's parts, held to checks and to each other.
+    Health,
     /// A function of a `Harness`. No suite can name this kind.
     #[serde(skip)]
     Rust,
@@ -167,7 +169,9 @@ pub type Rows = List<At<List<Scalar>>>;
 #[serde(deny_unknown_fields)]
 pub struct NamedList {
     /// The name of a list under `lists`.
-    pub list: Template,
+    pub list: Option<Template>,
+    /// In place of `list`: values with commas between them, such as those of a var.
+    pub split: Option<Template>,
 }
 
 /// The server is ready as soon as one of these holds.

@@ -6,7 +6,9 @@ use super::table::{figure, headed, more_rows};
 use super::{metrics, sweep};
 use crate::analysis;
 use crate::format::case::CaseResult;
+use crate::format::health::{CheckResult, HealthReport};
 use crate::format::measurements::{Group, Overhead, SectionScores, StragglerReport, TargetResult};
+use crate::model::host_ranges::fold;
 use crate::model::metric::SectionKind;
 use crate::model::unit::show_size;
 
@@ -19,7 +21,9 @@ const PRINTED_RANKS: usize = 5;
 /// All that a case measured, in lines that end in a newline.
 pub fn measurements(case: &CaseResult, most_rows: usize) -> String {
     let mut text = targets(case, most_rows);
-    if let Some(report) = &case.straggler {
+    if let Some(health) = &case.health {
+        text += &checks(health, most_rows);
+    } else if let Some(report) = &case.straggler {
         text += &stragglers(report);
         let declared: Vec<_> = case.metrics.iter().filter(|metric| metric.spread.is_some()).cloned().collect();
         text += &metrics::render(&declared, most_rows);
@@ -93,6 +97,20 @@ fn targets(case: &CaseResult, most_rows: usize) -> String {
         let _ = writeln!(text, "{}: {words}", analysis::targets::name_targets(own));
     }
     text + &more_rows(groups.len().saturating_sub(most_rows))
+}
+
+/// Those that did not pass come first.
+fn checks(health: &HealthReport, most_rows: usize) -> String {
+    let mut checks: Vec<&CheckResult> = health.checks.iter().collect();
+    checks.sort_by_key(|check| check.outcome.is_ok());
+    let row = |it: &CheckResult| {
+        vec![it.name.clone(), fold(&it.hosts), it.expected.clone(), it.measured.clone(), it.outcome.name().to_owned()]
+    };
+    let mut text = headed("check|hosts|expected|measured|", checks.into_iter().map(row), most_rows);
+    for gap in health.not_checked.iter().take(most_rows) {
+        let _ = writeln!(text, "not checked: {} on {}: {}", gap.what, fold(&gap.hosts), gap.why);
+    }
+    text
 }
 
 fn repeats(groups: &[Group]) -> String {

@@ -3,6 +3,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod acceptance;
 mod fleet;
 mod limits;
 mod pair;
@@ -23,6 +24,9 @@ const MEASUREMENTS: &[(&str, fn())] = &[
     ("scoring", scoring::measure),
     ("probe", sweeps::probe_beside_iperf3),
     ("sweep", sweeps::many_hosts),
+    ("passive", acceptance::passive),
+    ("quick", acceptance::quick),
+    ("healthy", acceptance::healthy_hosts),
     ("listing", scale::listing),
     ("peers", scale::peers),
     ("output", scale::output),

@@ -31,11 +31,15 @@ fn on_bus(kind: Memory) -> Vec<OnBus> {
     };
     let mut found = Vec::new();
     for entry in sysfs::entries("bus/pci/devices").into_iter().filter(|entry| is_of_kind(entry)) {
-        let driver = sysfs::name(&std::fs::read_link(entry.join("driver")).unwrap_or_default());
-        found.push(OnBus { address: sysfs::name(&entry), driver });
+        found.push(OnBus { address: sysfs::name(&entry), driver: sysfs::driver_of(&entry) });
     }
     found.sort_by(|a, b| a.address.cmp(&b.address));
     found
+}
+
+/// In the order in which the vendor's tools number them.
+pub fn addresses(kind: Memory) -> Vec<String> {
+    on_bus(kind).into_iter().map(|device| device.address).collect()
 }
 
 pub fn has_any(kind: Memory) -> bool {

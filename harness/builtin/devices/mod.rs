@@ -1,11 +1,11 @@
 //! `fabrun devices KIND`: finds a host's devices. It is a process of its own because a lost GPU can
 //! hang or crash the vendor's library. "None" is an empty list; a broken probe is a failure.
 
-mod bus;
-pub mod cuda;
+pub mod bus;
+mod cuda;
 mod neuron;
 mod rocm;
-mod sysfs;
+pub mod sysfs;
 mod tool;
 
 use std::io;
@@ -13,16 +13,24 @@ use std::io;
 use crate::builtin::output::say;
 use crate::model::Memory;
 use crate::model::devices::Inventory;
+use tool::ProbeError;
 
-pub fn run(kind: Memory) -> io::Result<()> {
-    let found = match kind {
-        Memory::Host => Ok(Inventory::default()),
-        Memory::Cuda => cuda::find(),
-        Memory::Neuron => neuron::find(),
-        Memory::Rocr => rocm::find(),
-    };
-    let mut inventory = found.map_err(io::Error::other)?;
-    inventory.troubles.extend(bus::unshown(kind, &inventory.devices));
+pub fn run(kind: Memory, count_only: bool) -> io::Result<()> {
+    let mut inventory = find(kind).map_err(io::Error::other)?;
+    if count_only {
+        return say(inventory.visible.len());
+    }
     inventory.nics = sysfs::nics();
     say(serde_json::to_string(&inventory)?)
+}
+
+pub fn find(kind: Memory) -> Result<Inventory, ProbeError> {
+    let mut inventory = match kind {
+        Memory::Host => Inventory::default(),
+        Memory::Cuda => cuda::find()?,
+        Memory::Neuron => neuron::find()?,
+        Memory::Rocr => rocm::find()?,
+    };
+    inventory.troubles.extend(bus::unshown(kind, &inventory.devices));
+    Ok(inventory)
 }

@@ -6,7 +6,8 @@ use serde::de::IgnoredAny;
 use super::sysfs;
 use super::tool::{ProbeError, run_first, said};
 use crate::model::devices::{Device, Inventory, TroubleKind};
-use crate::model::neuron::{VISIBLE_CORES, read_cores};
+use crate::model::neuron::VISIBLE_CORES;
+use crate::model::parse_ranges;
 
 /// The PCI bus of each device's NIC on trn2, as libfabric's tests pair them. The PCI tree does not show it.
 const TRN2_NIC_BUSES: [u8; 16] =
@@ -28,7 +29,7 @@ pub fn find() -> Result<Inventory, ProbeError> {
     let inherited = std::env::var(VISIBLE_CORES).unwrap_or_default();
     if !inherited.trim().is_empty() && !inventory.devices.is_empty() {
         let bad = || ProbeError::BadCores { variable: VISIBLE_CORES, value: inherited.clone() };
-        let ranges = read_cores(&inherited).ok_or_else(bad)?;
+        let ranges = parse_ranges(&inherited).ok_or_else(bad)?;
         for device in &mut inventory.devices {
             let all = device.cores.len();
             device.cores.retain(|core| ranges.iter().any(|range| range.contains(core)));

@@ -1,4 +1,4 @@
-//! The PCI tree and the RDMA NICs.
+//! The kernel's files: the PCI tree, the RDMA NICs, and what `/proc` says of the host.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,42 @@ pub fn beside(below: &str) -> PathBuf {
 }
 
 pub fn entries(below: &str) -> Vec<PathBuf> {
-    fs::read_dir(path(below)).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    entries_of(&path(below))
+}
+
+/// In the order of their names.
+pub fn entries_of(directory: &Path) -> Vec<PathBuf> {
+    let mut entries: Vec<PathBuf> =
+        fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path()).collect();
+    entries.sort();
+    entries
+}
+
+/// A container that has the host's sysfs elsewhere need not have its `/proc` there too.
+pub fn read_proc(below: &str) -> String {
+    let relocated = beside("proc").join(below);
+    read(if relocated.exists() { relocated } else { Path::new("/proc").join(below) })
+}
+
+/// The value of a line such as "MemTotal:  16 kB".
+fn proc_value(file: &str, key: &str) -> Option<String> {
+    let text = read_proc(file);
+    let (_, value) = text.lines().filter_map(|line| line.split_once(':')).find(|(own, _)| own.trim() == key)?;
+    Some(value.trim().to_owned())
+}
+
+pub fn memory_bytes(key: &str) -> Option<u64> {
+    proc_value("meminfo", key)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+/// Arm's CPUs have a number in place of a name.
+pub fn cpu_model() -> String {
+    proc_value("cpuinfo", "model name").or_else(|| proc_value("cpuinfo", "CPU part")).unwrap_or_default()
+}
+
+/// Empty if none is bound.
+pub fn driver_of(device: &Path) -> String {
+    name(&fs::read_link(device.join("driver")).unwrap_or_default())
 }
 
 pub fn read(path: PathBuf) -> String {
@@ -50,7 +85,7 @@ fn place_at(link: &Path) -> PciPlace {
 pub fn nics() -> Vec<Nic> {
     let nic = |entry: &PathBuf| Nic {
         name: name(entry),
-        driver: name(&fs::read_link(entry.join("device/driver")).unwrap_or_default()),
+        driver: driver_of(&entry.join("device")),
         place: place_at(&entry.join("device")),
     };
     let mut nics: Vec<Nic> = entries("class/infiniband").iter().map(nic).collect();

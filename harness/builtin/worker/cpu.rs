@@ -6,12 +6,21 @@ use std::time::{Duration, Instant};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-const ROUNDS: f64 = 100_000.0;
+pub const ROUNDS: f64 = 100_000.0;
 /// Far more than a core's share of any cache.
-const BUFFER_BYTES: usize = 128 << 20;
+pub const BUFFER_BYTES: usize = 128 << 20;
 /// Each step copies the next piece, and so stays short enough to fall between two interruptions by the scheduler.
-const PIECE_BYTES: usize = 2 << 20;
+pub const PIECE_BYTES: usize = 2 << 20;
 const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// Every step depends on the one before, so a wrong one shows in the result.
+pub fn compute(rounds: u64) -> u64 {
+    let mut value = 1_u64;
+    for _ in 0..rounds {
+        value = black_box(value.wrapping_mul(0x5851_f42d_4c95_7f2d) ^ 5);
+    }
+    value
+}
 
 pub struct Cpu {
     buffer: Vec<u8>,
@@ -40,10 +49,7 @@ impl Cpu {
         self.step += 1;
         self.move_to_core(self.step);
         let began = Instant::now();
-        let mut value = 1_u64;
-        for _ in 0..(ROUNDS * slowdown) as u64 {
-            value = black_box(value.wrapping_mul(value | 1) ^ 5);
-        }
+        compute((ROUNDS * slowdown) as u64);
         let computed = began.elapsed();
 
         // An odd number of pieces keeps a core from meeting the same one each time.

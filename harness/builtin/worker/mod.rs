@@ -1,7 +1,7 @@
 //! `fabrun worker`: a rank that does verified all-reduces.
 
 mod collective;
-mod cpu;
+pub mod cpu;
 mod workload;
 
 use std::io;

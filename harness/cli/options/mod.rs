@@ -1,20 +1,26 @@
 //! The options that every way of running shares.
 
+mod acceptance;
 mod hosts;
 mod reports;
 mod running;
 mod selection;
 mod values;
 
+use std::path::PathBuf;
+
 use clap::Args;
 
 use crate::format::case::CaseResult;
 use crate::input::InputError;
+use crate::model::bool_expr::BoolExpr;
 use crate::model::verdict::Outcome;
 use crate::plan::expand::Inputs;
+use crate::report::files::Format;
 use crate::select::Request;
 use crate::stored::results;
 use crate::yaml::Scalar;
+pub use acceptance::AcceptanceOptions;
 pub use hosts::{CommandOptions, DeviceOptions, HostOptions, Pin};
 pub use reports::{OutputOptions, ReportOptions};
 pub use running::{BaselineOptions, RunOptions};
@@ -23,6 +29,8 @@ pub use values::assignment;
 
 #[derive(Debug, Clone, Args)]
 pub struct Options {
+    #[command(flatten)]
+    pub acceptance: AcceptanceOptions,
     #[command(flatten)]
     pub selection: SelectionOptions,
     #[command(flatten)]
@@ -41,7 +49,24 @@ pub struct Options {
     pub reports: ReportOptions,
 }
 
+/// The mark of the tests that `fabrun accept` runs, and the folder of the built-in ones.
+pub const ACCEPT: &str = "accept";
+
 impl Options {
+    /// Makes them those of `fabrun accept`.
+    pub fn into_acceptance(mut self) -> Self {
+        self.acceptance.is_on = true;
+        self.files.built_in.push(ACCEPT.to_owned());
+        let marks = [BoolExpr::Word(ACCEPT.to_owned())].into_iter().chain(self.selection.marks);
+        self.selection.marks = Some(BoolExpr::All(marks.collect()));
+        self
+    }
+
+    /// The reports that flags ask for.
+    pub fn wanted(&self) -> Vec<(Format, PathBuf)> {
+        [self.reports.files.wanted(), self.acceptance.wanted()].concat()
+    }
+
     pub fn inputs(&self, only_id: Option<String>) -> Inputs {
         Inputs {
             provider: self.commands.provider.clone(),
@@ -64,7 +89,8 @@ impl Options {
         let set = commands.set.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         // Core 0 must not count as "no cores".
         let scalar = |name: &str, text: &str| Scalar { text: text.to_owned(), typed: name != "pin_core" };
-        switches.chain(values).chain(set).map(|(name, value)| (name.to_owned(), scalar(name, value))).collect()
+        let all = switches.chain(values).chain(self.acceptance.vars()).chain(set);
+        all.map(|(name, value)| (name.to_owned(), scalar(name, value))).collect()
     }
 
     /// The flags that do nothing without another.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::values::scale;
+use super::values::{positive_duration, scale};
 use crate::yaml::{Percent, parse_duration};
 
 #[derive(Debug, Clone, Args)]
@@ -47,6 +47,9 @@ pub struct RunOptions {
     /// Run the cases over and over until one fails, at most --repeat times
     #[arg(long)]
     pub until_failure: bool,
+    /// Run the cases in rounds for so long, and go on after failures
+    #[arg(long = "for", value_name = "DURATION", value_parser = positive_duration, conflicts_with_all = ["repeat", "until_failure", "resume"])]
+    pub burn_in: Option<Duration>,
     /// Begin with the cases that failed when they last ran here
     #[arg(long, visible_alias = "ff")]
     pub failed_first: bool,

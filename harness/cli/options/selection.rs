@@ -61,6 +61,9 @@ pub struct FileOptions {
     /// A suite or a directory of suites, in place of the project's
     #[arg(long, value_name = "PATH")]
     pub suites: Vec<PathBuf>,
+    /// Built-in suites to use beside the project's, such as fabric or straggler/sweep
+    #[arg(long, value_name = "NAME")]
+    pub built_in: Vec<String>,
     /// More exclusions: YAML, or a libfabric .exclude file
     #[arg(long, value_name = "FILE")]
     pub exclusions: Vec<PathBuf>,

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 
 use crate::input::BadValue;
 use crate::model::Memory;
+use crate::model::unit::{BYTES_PER_SECOND, Quantity};
 use crate::yaml::parse_duration;
 
 pub fn assignment(text: &str) -> Result<(String, String), BadValue> {
@@ -32,4 +33,12 @@ pub fn device_count(text: &str) -> Result<(Memory, usize), BadValue> {
     let kind = Memory::from_str(&kind, true).map_err(|_| BadValue::new(&kind, "cuda, neuron or rocr"))?;
     let count: u8 = count.parse().map_err(|_| BadValue::new(&count, "a number from 0 to 255"))?;
     Ok((kind, count.into()))
+}
+
+/// The text is kept, for a suite's var.
+pub fn data_rate(text: &str) -> Result<String, BadValue> {
+    match Quantity::try_from(text.to_owned()) {
+        Ok(rate) if rate.unit.base() == BYTES_PER_SECOND && rate.number > 0.0 => Ok(text.to_owned()),
+        _ => Err(BadValue::new(text, "a data rate, such as 90Gbit/s or 10GB/s")),
+    }
 }

@@ -5,8 +5,9 @@ pub mod plan;
 pub mod run;
 
 use super::body::Definition;
-use super::each::{EachKeys, launched_once};
+use super::each::{SameKeys, launched_once};
 use super::study::keys::{LaunchKeys, MetricKeys};
+use super::targets::TargetKeys;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
 use keys::{MultinodeKeys, ServerKeys};
@@ -16,7 +17,8 @@ const KEYS: &[KeyGroup] = &[
     KeyGroup::of::<MultinodeKeys>(),
     KeyGroup::of::<MetricKeys>(),
     KeyGroup::of::<LaunchKeys>(),
-    KeyGroup::of::<EachKeys>(),
+    KeyGroup::of::<TargetKeys>(),
+    KeyGroup::of::<SameKeys>(),
 ];
 
 pub static UNIT: Definition = Definition { syntax: Syntax::plain(Shape::Unit, KEYS), resolve: launched_once };

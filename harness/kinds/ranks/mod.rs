@@ -11,8 +11,9 @@ mod request;
 pub mod supervisor;
 
 use super::body::Definition;
-use super::each::{EachKeys, launched_once};
+use super::each::{SameKeys, launched_once};
 use super::study::keys::{LaunchKeys, MetricKeys};
+use super::targets::TargetKeys;
 use crate::suite::keys::{KeyGroup, Syntax};
 use crate::suite::spec::Shape;
 use keys::{RankKeys, RecoveryKeys};
@@ -25,7 +26,8 @@ pub static DEFINITION: Definition = Definition {
             KeyGroup::of::<RecoveryKeys>(),
             KeyGroup::of::<MetricKeys>(),
             KeyGroup::of::<LaunchKeys>(),
-            KeyGroup::of::<EachKeys>(),
+            KeyGroup::of::<TargetKeys>(),
+            KeyGroup::of::<SameKeys>(),
         ],
     ),
     resolve: launched_once,

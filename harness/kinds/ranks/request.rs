@@ -208,7 +208,7 @@ mod tests {
 
     use super::*;
     use crate::model::devices::{Device, Inventory};
-    use crate::model::neuron::read_cores;
+    use crate::model::parse_ranges;
     use crate::plan::pinning::{DeviceUser, pin};
 
     /// Two hosts, with 1 and 4 GPUs. Expected: each rank's host and device.
@@ -276,7 +276,7 @@ mod tests {
             };
             let mut owned = std::collections::HashSet::new();
             for pinning in pinnings {
-                let ranges = read_cores(&pinning.env[0].1).unwrap();
+                let ranges = parse_ranges(&pinning.env[0].1).unwrap();
                 prop_assert_eq!(ranges.len(), 1, "the runtime takes one unbroken range");
                 for core in ranges[0].clone() {
                     prop_assert!(inherited.contains(&core) && owned.insert(core));

@@ -220,7 +220,7 @@ pub fn cannot_read(log: &Path, error: &std::io::Error) -> Verdict {
     Verdict::error(Cause::Io, format!("cannot read {}: {error}", log.display()))
 }
 
-fn read_log(log: &Path) -> Result<String, Verdict> {
+pub fn read_log(log: &Path) -> Result<String, Verdict> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(log).and_then(|file| file.take(MAX_PARSED_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| cannot_read(log, &error))? as u64 > MAX_PARSED_BYTES {

@@ -18,12 +18,15 @@ pub struct SweepKeys {
     pub interface: Option<Template>,
     /// In a sweep: the metric that is compared, where there are several.
     pub metric: Option<String>,
+    /// In a sweep: the least that the compared metric may be, if this is not empty. Unlike `limits`, it takes placeholders.
+    pub at_least: Option<Template>,
     /// Against the typical rank (default 0.92), or in a sweep against a good pair (default 0.7).
     pub threshold: Option<Threshold>,
 }
 
 impl Keys for SweepKeys {
     fn expressions(&self, found: &mut Expressions) {
+        found.add_texts("at_least", Evaluated::WhenPlanned, &self.at_least);
         found.add_texts("over", Evaluated::WhenPlanned, &self.over);
         found.add_texts("rounds", Evaluated::WhenPlanned, &self.rounds);
         found.add_texts("interface", Evaluated::WhenPlanned, &self.interface);

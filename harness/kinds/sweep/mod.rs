@@ -27,7 +27,7 @@ use crate::model::finding::{Code, Finding, Subject};
 use crate::model::host_ranges::natural_order;
 use crate::model::metric::{MetricSummary, Variant};
 use crate::model::verdict::{Cause, Outcome, Verdict};
-use crate::plan::demand::{Demand, HostsWanted};
+use crate::plan::demand::{Demand, HostsWanted, Quorum};
 use crate::plan::launch::Addresses;
 use crate::plan::resolved::Resolved;
 use crate::suite::keys::{KeyGroup, Syntax};
@@ -62,7 +62,7 @@ impl Body for SweepPlan {
     }
 
     fn demand(&self) -> Demand {
-        let hosts = HostsWanted::All { devices: Memory::Host, is_whole: false };
+        let hosts = HostsWanted::All { devices: Memory::Host, quorum: Quorum::Two };
         Demand { is_exclusive: true, ..Demand::new(&self.workload.case, hosts) }
     }
 
@@ -95,6 +95,9 @@ impl Body for SweepPlan {
             return ended.map(|()| trouble.clone());
         }
         let mut verdict = sweep.conclude(&record, result);
+        if let Some(report) = &mut result.sweep {
+            report.interface.clone_from(&self.interface);
+        }
         ended?;
         if verdict.cause == Some(Cause::ExitCode) {
             verdict.cause = first_trouble.and_then(|trouble| trouble.cause).or(Some(Cause::BadMeasurement));

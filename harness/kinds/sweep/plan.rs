@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::keys::SweepKeys;
+use crate::analysis::gates::limits::Limit;
 use crate::analysis::sweep::{self, DEFAULT_THRESHOLD, Layout};
 use crate::input::InputError;
 use crate::kinds::study::meter::Meter;
 use crate::kinds::workload::Workload;
+use crate::model::unit::Quantity;
 use crate::plan::resolved::Resolved;
 use crate::suite::spec::Shape;
 use crate::suite::template::Template;
@@ -49,13 +51,19 @@ impl SweepPlan {
                 }
             },
         };
+        let metric = keys.last(|keys| keys.metric.clone());
+        let mut meter = Meter::new(case)?;
+        if let Some(least) = text("at_least", keys.last(|keys| keys.at_least.as_ref()))?.filter(|it| !it.is_empty()) {
+            let least = Quantity::try_from(least).map_err(|why| case.error_at("at_least", why))?;
+            meter.declarations.limits.push(Limit { metric: metric.clone(), at_least: Some(least), ..Limit::default() });
+        }
         Ok(Self {
             workload: Workload::new(case.clone())?,
-            meter: Meter::new(case)?,
+            meter,
             layout,
             rounds,
             interface: text("interface", keys.last(|keys| keys.interface.as_ref()))?.filter(|name| !name.is_empty()),
-            metric: keys.last(|keys| keys.metric.clone()),
+            metric,
             threshold: keys.last(|keys| keys.threshold).map_or(DEFAULT_THRESHOLD, |threshold| threshold.0),
         })
     }

@@ -1,5 +1,7 @@
 //! One self-contained HTML file: the results as JSON, and a script that shows them.
 
+mod tables;
+
 use serde_json::{Value, json};
 
 use super::inert;
@@ -26,6 +28,8 @@ pub fn render(run: &RunReport) -> serde_json::Result<String> {
         "provider": header.and_then(|header| header.provider.as_ref()),
         "command": header.map(|header| format!("fabrun {}", join_words(&header.argv))),
         "notes": closing_notes(run),
+        "accept_level": run.accept_level(),
+        "tables": tables::of(run),
     });
     data["hosts"] = run.hosts.iter().map(host).collect();
     data["cases"] = run.cases.iter().map(|it| case(it, is_large && !it.is_bad())).collect();
@@ -43,7 +47,7 @@ pub fn render_history(title: &str, runs: &[StoredRun], entries: &[Entry]) -> ser
     };
     let runs: Vec<String> = runs.iter().enumerate().map(|(position, run)| run.heading(position)).collect();
     let cases: Vec<Value> = entries.iter().map(case).collect();
-    page(json!({"headline": title, "runs": runs, "notes": [], "hosts": [], "cases": cases}))
+    page(json!({"headline": title, "runs": runs, "notes": [], "tables": [], "hosts": [], "cases": cases}))
 }
 
 fn page(mut data: Value) -> serde_json::Result<String> {

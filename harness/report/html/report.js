@@ -2,6 +2,8 @@
 
 const PAGE = 200;
 const MAX_PROCESSES = 16;
+// So many failures of each page start open. More would make the page slow.
+const MAX_OPEN = 50;
 
 /** @type {(id: string) => HTMLElement} */
 function byId(id) {
@@ -65,9 +67,21 @@ function showHosts() {
   const counts = groups.filter((group) => group.length > 0).map((group) => `${group.length} ${group[0].verdict}`);
   const section = byId("hosts");
   section.hidden = report.hosts.length === 0;
-  section.toggleAttribute("open", report.hosts.some((host) => tone(host.verdict) === "bad"));
+  section.toggleAttribute("open", Boolean(report.accept_level) || report.hosts.some((host) => tone(host.verdict) === "bad"));
   section.children[0].textContent = `Hosts: ${counts.join(", ")}`;
   section.children[1].append(...groups.flat().map(hostView));
+}
+
+/** @type {(table: Table) => Node} */
+function tableView({ title, columns, rows }) {
+  // A column without a name holds outcomes.
+  const cell = (/** @type {string} */ text, /** @type {number} */ column) =>
+    element("td", columns[column] ? "" : `outcome ${tone(text)}`, text);
+  const headings = element("tr", "", ...columns.map((name) => element("th", "", name)));
+  const table = element("table", "", headings, ...rows.map((row) => element("tr", "", ...row.map(cell))));
+  const section = element("details", "", element("summary", "", `${title}: ${rows.length}`), table);
+  section.toggleAttribute("open", rows.length <= PAGE);
+  return section;
 }
 
 /** @type {(item: Case) => Node} */
@@ -92,13 +106,13 @@ function detailsView(item) {
   );
 }
 
-/** @type {(item: Case) => Node} */
-function caseView(item) {
+/** @type {(item: Case, position: number) => Node} */
+function caseView(item, position) {
   const outcome = element("span", `outcome ${item.is_bad ? "bad" : tone(item.outcome)}`, item.outcome);
   const name = element("span", "", `${item.id} `, element("span", "dim", item.reason));
   const time = element("span", "time dim", item.duration_s ? `${item.duration_s.toFixed(2)} s` : "");
   const row = element("details", "case", element("summary", "", outcome, name, time));
-  if (matching.length === 1 || (report.runs && item.is_bad) || view.getAll("open").includes(item.id)) {
+  if (matching.length === 1 || (item.is_bad && position < MAX_OPEN) || view.getAll("open").includes(item.id)) {
     row.append(detailsView(item));
     row.setAttribute("open", "");
   } else {
@@ -111,7 +125,7 @@ function caseView(item) {
 function showMore() {
   const list = byId("cases");
   list.append(...matching.slice(list.childElementCount, list.childElementCount + PAGE).map(caseView));
-  byId("count").textContent = `${list.childElementCount} of ${matching.length} matching cases`;
+  byId("count").textContent = `Shown: ${list.childElementCount} of ${matching.length} matching`;
   byId("more").hidden = list.childElementCount === matching.length;
 }
 
@@ -148,7 +162,7 @@ function showTotals() {
   const about = [
     report.started,
     report.duration_s && `${report.duration_s.toFixed(1)} s`,
-    report.provider && `provider ${report.provider}`,
+    report.accept_level ? `acceptance at the level ${report.accept_level}` : report.provider && `provider ${report.provider}`,
     report.version && `version ${report.version}`,
   ];
   byId("when").textContent = about.filter(Boolean).join(", ");
@@ -157,7 +171,7 @@ function showTotals() {
   const counts = new Map([["", report.cases.length]]);
   for (const outcome of report.cases.map((item) => item.outcome)) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
   for (const [outcome, count] of [...counts].sort()) {
-    const button = element("button", outcome && tone(outcome), `${count} ${outcome || "cases"}`);
+    const button = element("button", outcome && tone(outcome), `${count} ${outcome || (count === 1 ? "case" : "cases")}`);
     button.setAttribute("value", outcome);
     button.addEventListener("click", () => choose("outcome", outcome));
     byId("outcomes").append(button);
@@ -176,4 +190,5 @@ order.addEventListener("change", () => choose("order", order.value));
 byId("more").addEventListener("click", showMore);
 showTotals();
 showHosts();
+byId("tables").append(...report.tables.map(tableView));
 refresh();

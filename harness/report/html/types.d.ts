@@ -9,9 +9,17 @@ interface Report {
   command: string | null;
   /** Only on the page of several runs. */
   runs?: string[];
+  accept_level?: string | null;
   notes: string[];
+  tables: Table[];
   hosts: Host[];
   cases: Case[];
+}
+
+interface Table {
+  title: string;
+  columns: string[];
+  rows: string[][];
 }
 
 interface Host {

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::Role;
-use crate::plan::demand::Clients;
+use crate::plan::demand::{Clients, Quorum};
 
 const STEP: Duration = Duration::from_millis(100);
 /// Hosts die, and other runs hold leases, only before this step.
@@ -60,7 +60,9 @@ fn random_demand(random: &mut Rng) -> Demand {
             let clients = Clients { count: [1, 1, 3][random.usize(..3)], on };
             HostsWanted::ServerAndClients { server: memory(random), client: memory(random), clients }
         }
-        _ => HostsWanted::All { devices: memory(random), is_whole: random.bool() },
+        _ => {
+            HostsWanted::All { devices: memory(random), quorum: if random.bool() { Quorum::All } else { Quorum::Two } }
+        }
     };
     Demand {
         hosts,

@@ -3,9 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accept;
+mod accept_outputs;
+mod accept_rules;
 mod authoring;
 mod bad_hosts;
 mod benchmarks;
+mod burn_in;
 mod cleanup;
 mod devices;
 mod each;

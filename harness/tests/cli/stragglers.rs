@@ -92,8 +92,13 @@ fn a_gpu_is_reported_on_while_it_runs_and_flagged_with_evidence() {
     let log = std::fs::read_to_string(ran.cases()[0]["straggler"]["log"].as_str().unwrap()).unwrap();
     assert!(log.contains("GPU relative performance") && log.contains("GPU individual performance"), "{log}");
 
+    sandbox.set("STAND_IN_BAD_SM", 41);
+    sandbox.start("run --exact straggler::ranks::one_gpu").finish().exits(1).says("wrong results on SM 41");
+
     let mut sandbox = printing("ranks: {per_device: cuda}, sections: {step: gpu}", "sample step $((RANK + 1))");
     sandbox.with_nvml(2);
+    sandbox.set("STAND_IN_TEMPERATURE", 91);
+    sandbox.set("STAND_IN_CLOCK_EVENTS", 0x40);
     sandbox
         .run("")
         .ends("failed", "rank 1 on localhost, device 1")

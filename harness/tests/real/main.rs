@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod acceptance;
 mod cargo;
 mod imports;
 mod launchers;
@@ -43,6 +44,7 @@ fn trial(name: &str, needs: &[&str], test: fn()) -> Trial {
 
 fn main() -> std::process::ExitCode {
     let trials = [
+        acceptance::trials(),
         cargo::trials(),
         imports::trials(),
         launchers::trials(),

@@ -2,10 +2,13 @@
 
 use serde_json::json;
 
+use crate::support::acceptance::GPU_LOAD;
 use crate::support::{Sandbox, succeed};
 
 crate::trials! {
     ["chromium"] => hostile_output_stays_text_in_a_browser, ten_thousand_cases_are_searched_and_paged, measurements_are_drawn;
+    ["chromium"] => an_acceptance_leads_with_its_hosts;
+    ["/usr/bin/python3"] => prometheus_reads_an_acceptance;
     ["junitparser"] => hostile_output_stays_text_in_junit;
     ["cmark-gfm"] => hostile_output_stays_text_in_markdown;
 }
@@ -49,6 +52,37 @@ fn hostile_output_stays_text_in_a_browser() {
         "{page}"
     );
     assert!(!page.contains("<img") && !page.contains("<b>"));
+}
+
+fn accepted(flags: &str) -> Sandbox {
+    let sandbox = Sandbox::gpu_fleet(3);
+    sandbox.plant("h2", "SPEED_1=50");
+    sandbox.on_host("h3", "dev/kmsg", &format!("NVRM: Xid (PCI:0000:a1:00): 79, {MARKUP}"));
+    sandbox.write("suites/s.yaml", r#"tests: {name: "a\"b\\c", marks: accept, each: host, script: '[ $NAME = h1 ]'}"#);
+    sandbox.accept(&format!("{GPU_LOAD} {flags}")).exits(1);
+    sandbox
+}
+
+fn an_acceptance_leads_with_its_hosts() {
+    let page = browse(&accepted("--html r.html"), "", "");
+    let parts = ["Hosts: 2 bad, 1 good", "Findings: ", "&lt;img src=x", "Not checked: ", "Inventory: ", "serial 1650"];
+    let figures = ["Expected and measured: ", "<td class=\"\">at least 187.9 TFLOPS</td><td class=\"\">104.4 TFLOPS"];
+    let places: Vec<_> = parts.iter().chain(&figures).map(|text| page.find(text).expect(text)).collect();
+    assert!(places.is_sorted() && !page.contains("<img"), "{page}");
+}
+
+fn prometheus_reads_an_acceptance() {
+    let script = "from prometheus_client.parser import text_string_to_metric_families as read
+for family in read(open('f.prom').read()):
+    for sample in family.samples: print(sample.name, *sample.labels.values(), sample.value)";
+    let samples = succeed(accepted("--prometheus f.prom").tool("/usr/bin/python3").args(["-c", script]));
+    for sample in [
+        "fabrun_host_verdict h2 bad 1",
+        r#"fabrun_findings host h3 s::a"b\c fail 1"#,
+        "h2 accept::load::gpu tensor_speed TFLOPS 104.",
+    ] {
+        assert!(samples.contains(sample), "{samples}");
+    }
 }
 
 fn hostile_output_stays_text_in_junit() {

@@ -11,26 +11,8 @@ crate::trials! {
 
 const HOSTS: usize = 8;
 
-/// The links are slow enough for a busy machine to fill four at once. `slow` has, for a host, a rate in Mbit/s
-/// and the hosts to which it holds.
 fn shaped(slow: impl Fn(usize) -> Option<(u32, Vec<usize>)>) -> Network {
-    let network = Network::new(HOSTS);
-    for host in 1..=HOSTS {
-        let (rate, peers) = slow(host).unwrap_or((1, Vec::new()));
-        let mut script = format!(
-            "ip link set eth0 gso_max_size 8192; tc qdisc add dev eth0 root handle 1: htb default 1
-             tc class add dev eth0 parent 1: classid 1:1 htb rate 50mbit burst 64k cburst 64k quantum 9000
-             tc class add dev eth0 parent 1: classid 1:2 htb rate {rate}mbit burst 64k cburst 64k quantum 9000"
-        );
-        for peer in peers {
-            script += &format!(
-                "\ntc filter add dev eth0 parent 1: protocol ip u32 match ip dst {} flowid 1:2",
-                Network::address(peer)
-            );
-        }
-        network.run(host, &script);
-    }
-    network
+    Network::shaped(HOSTS, slow)
 }
 
 fn sweep(network: &Network, sandbox: &Sandbox) -> Ran {

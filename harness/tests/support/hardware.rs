@@ -7,9 +7,11 @@ use super::{REPOSITORY, Sandbox, succeed};
 
 // Built below as libraries of their own. Naming them here puts them under rustfmt and clippy.
 #[cfg(clippy)]
+#[allow(clippy::duplicate_mod, reason = "each library has its own copy of the settings")]
 #[path = "stand_ins/cuda.rs"]
 mod cuda;
 #[cfg(clippy)]
+#[allow(clippy::duplicate_mod, reason = "each library has its own copy of the settings")]
 #[path = "stand_ins/nvml.rs"]
 mod nvml;
 
@@ -22,7 +24,7 @@ static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
         let built = scratch.path().join(library);
         succeed(
             std::process::Command::new("rustc")
-                .args(["--edition=2024", "--crate-type=cdylib", &source, "-o"])
+                .args(["--edition=2024", "--crate-type=cdylib", "-Copt-level=1", &source, "-o"])
                 .arg(&built),
         );
         std::fs::rename(built, directory.join(library)).unwrap();
@@ -36,6 +38,48 @@ impl Sandbox {
         self.set("LD_LIBRARY_PATH", LIBRARIES.display());
         self.set("STAND_IN_GPUS", gpus);
         self.set("FABRUN_SYSFS", self.path("sys").display());
+    }
+
+    /// Gives a host files of its own under `sys`, `proc` and `dev`: those of a healthy one with three InfiniBand ports, of
+    /// which the last has no cable. `with_hosts` and `Network` have it find them.
+    pub fn healthy_host(&self, host: &str) {
+        let port = |card: usize, state: &str, link: &str| {
+            let device = format!("sys/class/infiniband/mlx5_{card}");
+            let files = [
+                ("board_id", "MT_838"),
+                ("fw_ver", "28.41.1000"),
+                ("device/current_link_width", "16"),
+                ("device/current_link_speed", "32.0 GT/s PCIe"),
+                ("ports/1/state", state),
+                ("ports/1/phys_state", link),
+                ("ports/1/rate", if state.ends_with("ACTIVE") { "400 Gb/sec (4X NDR)" } else { "10 Gb/sec (4X SDR)" }),
+                ("ports/1/link_layer", "InfiniBand"),
+            ];
+            for (file, text) in files {
+                self.on_host(host, &format!("{device}/{file}"), text);
+            }
+            let counters = "link_downed symbol_error link_error_recovery port_rcv_errors local_link_integrity_errors \
+                            excessive_buffer_overrun_errors port_xmit_wait";
+            for counter in counters.split(' ') {
+                self.on_host(host, &format!("{device}/ports/1/counters/{counter}"), "3");
+            }
+        };
+        port(0, "4: ACTIVE", "5: LinkUp");
+        port(1, "4: ACTIVE", "5: LinkUp");
+        port(2, "1: DOWN", "3: Disabled");
+        self.on_host(host, "dev/kmsg", "6,1,0,-;NVRM: loading NVIDIA UNIX Open Kernel Module");
+        self.write(&format!("{host}/variables"), format!("FABRUN_SYSFS={}\n", self.path(host).join("sys").display()));
+    }
+
+    pub fn on_host(&self, host: &str, file: &str, text: &str) {
+        self.write(&format!("{host}/{file}"), format!("{text}\n"));
+    }
+
+    /// Tells one host's stand-ins such settings as `GPUS=7 BAD_SM_3=41`.
+    pub fn plant(&self, host: &str, settings: &str) {
+        let file = format!("{host}/variables");
+        let lines: String = settings.split_whitespace().map(|setting| format!("STAND_IN_{setting}\n")).collect();
+        self.write(&file, self.read(&file) + &lines);
     }
 
     /// Hides the machine's own NVML, if it has one, behind a file that cannot be loaded.

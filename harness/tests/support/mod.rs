@@ -3,6 +3,7 @@
 // Each test target uses its own part of this module.
 #![allow(dead_code)]
 
+pub mod acceptance;
 pub mod fixture_order;
 pub mod fleet;
 pub mod hardware;

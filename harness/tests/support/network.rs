@@ -38,6 +38,28 @@ impl Network {
         network
     }
 
+    /// Links that are slow enough for a busy machine to fill four at once. `slow` has, for a host, a rate in Mbit/s
+    /// and the hosts to which it holds.
+    pub fn shaped(hosts: usize, slow: impl Fn(usize) -> Option<(u32, Vec<usize>)>) -> Self {
+        let network = Self::new(hosts);
+        for host in 1..=hosts {
+            let (rate, peers) = slow(host).unwrap_or((1, Vec::new()));
+            let mut script = format!(
+                "ip link set eth0 gso_max_size 8192; tc qdisc add dev eth0 root handle 1: htb default 1
+             tc class add dev eth0 parent 1: classid 1:1 htb rate 50mbit burst 64k cburst 64k quantum 9000
+             tc class add dev eth0 parent 1: classid 1:2 htb rate {rate}mbit burst 64k cburst 64k quantum 9000"
+            );
+            for peer in peers {
+                script += &format!(
+                    "\ntc filter add dev eth0 parent 1: protocol ip u32 match ip dst {} flowid 1:2",
+                    Self::address(peer)
+                );
+            }
+            network.run(host, &script);
+        }
+        network
+    }
+
     pub fn name(&self, host: usize) -> String {
         format!("{}-{host}", self.tag)
     }
@@ -66,14 +88,16 @@ impl Network {
         sandbox.start_command(command)
     }
 
-    /// Writes `hosts.yaml`: hosts `h1`, `h2`, … reached by a command prefix, each with leases of its own.
+    /// Writes `hosts.yaml`: hosts `h1`, `h2`, … reached by a command prefix, each with leases of its own, and
+    /// with the variables that `NAME/variables` has by now.
     pub fn write_hosts_file(&self, sandbox: &Sandbox) {
         let entry = |host| {
             sandbox.write(&format!("h{host}/.keep"), "");
             let prefix = format!(
-                "nsenter --net=/run/netns/{} env FABRUN_LEASE_DIR=h{host} XDG_CACHE_HOME={}",
+                "nsenter --net=/run/netns/{} env NAME=h{host} FABRUN_LEASE_DIR=h{host} XDG_CACHE_HOME={} {}",
                 self.name(host),
-                sandbox.root().display()
+                sandbox.root().display(),
+                sandbox.read(&format!("h{host}/variables")).replace('\n', " ")
             );
             format!("- {{name: h{host}, address: {}, command: {prefix}}}\n", Self::address(host))
         };

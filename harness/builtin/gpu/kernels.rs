@@ -1,0 +1,179 @@
+//! The kernels: work whose results are voted on, and a memory test.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, DriverError, LaunchConfig, PushKernelArg};
+
+use crate::model::stable_hash;
+
+/// The first compute capability that `checks.ptx` runs on.
+const AMPERE: i32 = 8;
+const WARP_THREADS: usize = 32;
+const BLOCK_THREADS: usize = 256;
+const BLOCKS_PER_SM: usize = 4;
+const SPIN_THREADS: usize = 1 << 20;
+/// Of one warp in one round of the tensor kernel.
+const OPERATIONS_PER_ROUND: f64 = 1_048_576.0;
+/// The memory test has a thread for each so many bytes.
+pub const WORD_BYTES: usize = 16;
+
+/// The tensor kernel, or on a GPU before Ampere one that steps a random number generator.
+pub struct Compute {
+    stream: Arc<CudaStream>,
+    kernel: CudaFunction,
+    /// One for each thread.
+    results: CudaSlice<u32>,
+    /// Only the tensor kernel says where each warp ran.
+    sm_of_warp: Option<CudaSlice<u32>>,
+}
+
+/// What the warps of one launch have given.
+pub struct Vote {
+    /// Of the results that most warps agree on. Like GPUs give the same.
+    pub signature: u64,
+    /// The SMs of the other warps.
+    pub dissenters: BTreeSet<u32>,
+}
+
+fn has_tensor_kernel(stream: &CudaStream) -> Result<bool, DriverError> {
+    Ok(stream.context().compute_capability()?.0 >= AMPERE)
+}
+
+pub fn count_sms(stream: &CudaStream) -> Result<usize, DriverError> {
+    Ok(stream.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as usize)
+}
+
+fn for_threads(threads: usize) -> LaunchConfig {
+    let blocks = threads.div_ceil(BLOCK_THREADS) as u32;
+    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (BLOCK_THREADS as u32, 1, 1), shared_mem_bytes: 0 }
+}
+
+impl Compute {
+    /// About 15 ms of the tensor kernel on an H200.
+    pub const ROUNDS: u32 = 2000;
+
+    pub fn load(stream: &Arc<CudaStream>) -> Result<Self, DriverError> {
+        let context = stream.context();
+        if !has_tensor_kernel(stream)? {
+            let kernel = context.load_module(include_str!("spin.ptx").into())?.load_function("spin")?;
+            return Ok(Self {
+                stream: stream.clone(),
+                kernel,
+                results: stream.alloc_zeros(SPIN_THREADS)?,
+                sm_of_warp: None,
+            });
+        }
+        let threads = count_sms(stream)? * BLOCKS_PER_SM * BLOCK_THREADS;
+        Ok(Self {
+            stream: stream.clone(),
+            kernel: context.load_module(include_str!("checks.ptx").into())?.load_function("tensor")?,
+            results: stream.alloc_zeros(threads)?,
+            sm_of_warp: Some(stream.alloc_zeros(threads / WARP_THREADS)?),
+        })
+    }
+
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.sm_of_warp.is_some()
+    }
+
+    /// Of one launch.
+    pub fn operations(&self, rounds: u32) -> f64 {
+        let threads = self.results.len() as f64;
+        let per_round =
+            if self.uses_tensor_cores() { threads / WARP_THREADS as f64 * OPERATIONS_PER_ROUND } else { threads * 2.0 };
+        per_round * f64::from(rounds)
+    }
+
+    /// Queues one launch. Its results depend on `rounds` and `seed` alone.
+    pub fn launch(&mut self, rounds: u32, seed: u32) -> Result<(), DriverError> {
+        // So that a launch that does nothing cannot pass on the results of the one before.
+        self.stream.memset_zeros(&mut self.results)?;
+        let config = for_threads(self.results.len());
+        let mut launch = self.stream.launch_builder(&self.kernel);
+        match &mut self.sm_of_warp {
+            Some(sm_of_warp) => launch.arg(&mut self.results).arg(sm_of_warp).arg(&rounds).arg(&seed),
+            None => launch.arg(&mut self.results).arg(&rounds),
+        };
+        // SAFETY: those are the kernel's parameters. It writes one result for each thread and one SM for each warp.
+        unsafe { launch.launch(config) }.map(drop)
+    }
+
+    /// On the last launch.
+    pub fn vote(&self) -> Result<Vote, DriverError> {
+        let results = self.stream.clone_dtoh(&self.results)?;
+        let Some(sm_of_warp) = &self.sm_of_warp else {
+            // Each thread has a result of its own, so only other launches and other GPUs can be asked.
+            return Ok(Vote { signature: signature_of(&results), dissenters: BTreeSet::new() });
+        };
+        let sm_of_warp = self.stream.clone_dtoh(sm_of_warp)?;
+        let mut votes = HashMap::<&[u32], usize>::new();
+        for sums in results.chunks(WARP_THREADS) {
+            *votes.entry(sums).or_default() += 1;
+        }
+        let (winner, _) = votes.into_iter().max_by_key(|&(sums, count)| (count, sums)).unwrap_or_default();
+        let dissenting = results.chunks(WARP_THREADS).zip(sm_of_warp).filter(|&(sums, _)| sums != winner);
+        Ok(Vote { signature: signature_of(winner), dissenters: dissenting.map(|(_, sm)| sm).collect() })
+    }
+}
+
+fn signature_of(results: &[u32]) -> u64 {
+    stable_hash(results.iter().flat_map(|result| result.to_le_bytes()).collect::<Vec<u8>>())
+}
+
+/// Writes a pattern that depends on the address, and reads it back.
+pub struct MemoryTest {
+    stream: Arc<CudaStream>,
+    fill: CudaFunction,
+    check: CudaFunction,
+    /// The number of wrong words, and the index of the first.
+    found: CudaSlice<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct MemoryPattern {
+    pub seed: u32,
+    /// 0 or all ones, so that two passes try each bit both ways.
+    pub invert: u32,
+}
+
+impl MemoryTest {
+    /// `None` on a GPU before Ampere.
+    pub fn load(stream: &Arc<CudaStream>) -> Result<Option<Self>, DriverError> {
+        if !has_tensor_kernel(stream)? {
+            return Ok(None);
+        }
+        let module = stream.context().load_module(include_str!("checks.ptx").into())?;
+        Ok(Some(Self {
+            stream: stream.clone(),
+            fill: module.load_function("fill")?,
+            check: module.load_function("check")?,
+            found: stream.clone_htod(&[0, u64::MAX])?,
+        }))
+    }
+
+    pub fn fill(&self, memory: &mut CudaSlice<u8>, pattern: MemoryPattern) -> Result<(), DriverError> {
+        let words = memory.len() / WORD_BYTES;
+        let mut launch = self.stream.launch_builder(&self.fill);
+        launch.arg(memory).arg(&words).arg(&pattern.seed).arg(&pattern.invert);
+        // SAFETY: those are the kernel's parameters, and it writes no more than so many words.
+        unsafe { launch.launch(for_threads(words)) }.map(drop)
+    }
+
+    pub fn check(&mut self, memory: &CudaSlice<u8>, pattern: MemoryPattern) -> Result<(), DriverError> {
+        let words = memory.len() / WORD_BYTES;
+        let mut launch = self.stream.launch_builder(&self.check);
+        launch.arg(memory).arg(&words).arg(&pattern.seed).arg(&pattern.invert).arg(&mut self.found);
+        // SAFETY: as in `fill`, and it writes the two numbers of `found`.
+        unsafe { launch.launch(for_threads(words)) }.map(drop)
+    }
+
+    /// Over all checks so far: the number of wrong words, and the offset in bytes of the first.
+    pub fn wrong_words(&self) -> Result<(u64, u64), DriverError> {
+        match self.stream.clone_dtoh(&self.found)?[..] {
+            [count, first] if count > 0 => Ok((count, first.saturating_mul(WORD_BYTES as u64))),
+            _ => Ok((0, 0)),
+        }
+    }
+}

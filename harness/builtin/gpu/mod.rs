@@ -1,0 +1,80 @@
+//! CUDA for the built-in programs. The driver is loaded at run time.
+
+pub mod kernels;
+pub mod nvml;
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUevent_flags;
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, PinnedHostSlice, result};
+
+pub fn cuda_error(error: DriverError) -> io::Error {
+    io::Error::other(format!("CUDA: {:?}", error.0))
+}
+
+/// Fails, and does not skip, where the device does not start: the runner has seen that it is there.
+pub fn open(ordinal: usize) -> io::Result<Arc<CudaStream>> {
+    // SAFETY: it only tries to load the system's CUDA driver. Without the check, cudarc would panic.
+    if !unsafe { cudarc::driver::sys::is_culib_present() } {
+        return Err(io::Error::other("the CUDA driver library, libcuda.so, is not installed"));
+    }
+    Ok(CudaContext::new(ordinal).map_err(cuda_error)?.default_stream())
+}
+
+/// The seconds that the device takes for what `work` queues, by its own events.
+pub fn timed(stream: &Arc<CudaStream>, work: impl FnOnce() -> Result<(), DriverError>) -> Result<f64, DriverError> {
+    timed_while(stream, work, || {})
+}
+
+/// As `timed`, with something to do while the device works.
+pub fn timed_while(
+    stream: &Arc<CudaStream>,
+    work: impl FnOnce() -> Result<(), DriverError>,
+    meanwhile: impl FnOnce(),
+) -> Result<f64, DriverError> {
+    let mark = || stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+    let began = mark()?;
+    work()?;
+    let ended = mark()?;
+    meanwhile();
+    Ok(f64::from(began.elapsed_ms(&ended)?) / 1e3)
+}
+
+/// Device memory from outside the stream's pool, whose memory peers cannot reach.
+pub fn allocate(stream: &Arc<CudaStream>, bytes: usize) -> Result<CudaSlice<u8>, DriverError> {
+    stream.context().bind_to_thread()?;
+    // SAFETY: the slice becomes the only owner of so many new bytes, and any bytes are valid.
+    unsafe { Ok(stream.upgrade_device_ptr(result::malloc_sync(bytes)?, bytes)) }
+}
+
+/// Host memory that the device copies at the speed of its link.
+pub fn pinned(stream: &Arc<CudaStream>, bytes: usize) -> Result<PinnedHostSlice<u8>, DriverError> {
+    // SAFETY: it is filled before anything reads it. The default flags would make the host's own reads very slow.
+    let mut memory = unsafe { stream.context().alloc_pinned_with_flags(bytes, 0) }?;
+    memory.as_mut_slice()?.fill(0);
+    Ok(memory)
+}
+
+/// Bytes in a GPU's memory.
+pub struct DeviceBuffer(CudaSlice<u8>);
+
+impl DeviceBuffer {
+    pub fn new(stream: &Arc<CudaStream>, contents: &[u8]) -> io::Result<Self> {
+        stream.clone_htod(contents).map(Self).map_err(cuda_error)
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let stream = self.0.stream().clone();
+        stream
+            .memcpy_htod(bytes, &mut self.0.slice_mut(..bytes.len()))
+            .and_then(|()| stream.synchronize())
+            .map_err(cuda_error)
+    }
+
+    pub fn read(&self, range: Range<usize>, into: &mut [u8]) -> io::Result<()> {
+        let stream = self.0.stream();
+        stream.memcpy_dtoh(&self.0.slice(range), into).and_then(|()| stream.synchronize()).map_err(cuda_error)
+    }
+}

@@ -1,0 +1,71 @@
+//! What NVML says of a GPU that is at work.
+
+use std::io;
+
+use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use crate::builtin::output::say;
+use crate::model::Memory;
+use crate::model::devices::Inventory;
+use crate::model::part::Part;
+
+pub fn find_gpu<'a>(nvml: &'a Nvml, uuid: &str) -> Result<Device<'a>, NvmlError> {
+    let mut gpus = (0..nvml.device_count()?).filter_map(|index| nvml.device_by_index(index).ok());
+    gpus.find(|gpu| gpu.uuid().is_ok_and(|own| own == uuid)).ok_or(NvmlError::NotFound)
+}
+
+/// Why a reading could not be had.
+pub fn in_words(error: NvmlError) -> String {
+    match error {
+        NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_) => {
+            "the GPU or its driver does not report it".to_owned()
+        }
+        NvmlError::NoPermission => "needs root".to_owned(),
+        NvmlError::LibloadingError(_) => "NVML is not installed".to_owned(),
+        other => format!("NVML: {other}"),
+    }
+}
+
+/// The reasons for which its clocks are held down, such as `gpu_idle` and `hw_slowdown`.
+pub fn clock_events(gpu: &Device) -> Result<Vec<String>, NvmlError> {
+    Ok(gpu.current_throttle_reasons()?.iter_names().map(|(name, _)| name.to_lowercase()).collect())
+}
+
+/// A visible GPU. Its name has the number that `nvidia-smi` gives it, whichever others are hidden or lost.
+pub fn part_of(inventory: &Inventory, index: usize) -> Part {
+    let device = inventory.device(index);
+    let kind = Memory::Cuda.name();
+    let mut part = Part { device: Some(index), ..Part::new(kind, format!("{kind} {}", inventory.visible[index])) };
+    part.set("model", device.name.as_str());
+    part.set("uuid", device.uuid.as_deref().unwrap_or_default());
+    part.set("pci_address", device.place.path.last().map_or("", String::as_str));
+    part
+}
+
+/// `fabrun gpu-health UUID`: what could explain a slow GPU.
+pub fn print_health(uuid: &str) -> io::Result<()> {
+    let nvml = Nvml::init().map_err(io::Error::other)?;
+    let gpu = find_gpu(&nvml, uuid).map_err(|_| io::Error::other(format!("NVML does not know {uuid}")))?;
+
+    let clock = |clock| format!("{} of {} MHz", known(gpu.clock_info(clock)), known(gpu.max_clock_info(clock)));
+    let errors = |kind| known(gpu.total_ecc_errors(kind, EccCounter::Volatile));
+    let reasons = clock_events(&gpu).map(|names| if names.is_empty() { "none".to_owned() } else { names.join(", ") });
+    say(format!("clocks: SM {}, memory {}", clock(Clock::SM), clock(Clock::Memory)))?;
+    say(format!("throttle reasons: {}", known(reasons)))?;
+    say(format!("temperature: {} C", known(gpu.temperature(TemperatureSensor::Gpu))))?;
+    say(format!(
+        "ECC errors: {} corrected, {} uncorrected",
+        errors(MemoryError::Corrected),
+        errors(MemoryError::Uncorrected)
+    ))?;
+    let (generation, best_generation) = (known(gpu.current_pcie_link_gen()), known(gpu.max_pcie_link_gen()));
+    let (width, best_width) = (known(gpu.current_pcie_link_width()), known(gpu.max_pcie_link_width()));
+    say(format!("PCIe link: generation {generation} of {best_generation}, {width} of {best_width} lanes"))
+}
+
+/// Not every GPU offers every figure.
+fn known(figure: Result<impl ToString, NvmlError>) -> String {
+    figure.map_or("?".to_owned(), |figure| figure.to_string())
+}

@@ -1,0 +1,185 @@
+//! Copies between the host and each GPU, and between GPUs. They go one at a time, since GPUs can share a link.
+
+use std::io;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{cuCtxEnablePeerAccess, cuDeviceCanAccessPeer};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DriverError, result};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use nvml_wrapper::Nvml;
+
+use super::monitor::Monitor;
+use crate::analysis::stats;
+use crate::builtin::devices::{self, sysfs};
+use crate::builtin::gpu::nvml::{in_words, part_of};
+use crate::builtin::gpu::{self, cuda_error};
+use crate::model::devices::Device;
+use crate::model::part::Part;
+use crate::model::{Memory, parse_ranges};
+
+const PEERS: &str = "peers";
+const MOST_BYTES: usize = 256 << 20;
+/// The first copy wakes the link, and the median leaves it out.
+const COPIES: usize = 5;
+
+struct Gpu {
+    stream: Arc<CudaStream>,
+    /// It holds the contents from the first copy on.
+    outbox: CudaSlice<u8>,
+    inbox: CudaSlice<u8>,
+    wrong_copies: usize,
+    part: Part,
+}
+
+struct Pair {
+    sender: usize,
+    receiver: usize,
+    gbs: f64,
+}
+
+pub fn load() -> io::Result<Vec<Part>> {
+    let kind = Memory::Cuda;
+    let inventory = devices::find(kind).map_err(io::Error::other)?;
+    let not_checked = |why: &str| Ok(vec![Part::not_checked(kind.name(), why), Part::not_checked(PEERS, why)]);
+    if inventory.visible.is_empty() {
+        return not_checked(&inventory.absence(kind));
+    }
+    if inventory.needs_list {
+        return not_checked("a GPU is lost or in MIG mode");
+    }
+    let streams = (0..inventory.visible.len()).map(gpu::open).collect::<io::Result<Vec<_>>>()?;
+    let mut bytes = MOST_BYTES;
+    for stream in &streams {
+        let (free, _) = stream.context().mem_get_info().map_err(cuda_error)?;
+        bytes = bytes.min(free / 4);
+    }
+    let mut contents = vec![0; bytes];
+    fastrand::Rng::with_seed(1).fill(&mut contents);
+
+    let nvml = Nvml::init().map_err(in_words);
+    let allowed = sched_getaffinity(Pid::this())?;
+    let mut gpus = Vec::new();
+    for (index, stream) in streams.into_iter().enumerate() {
+        let device = inventory.device(index);
+        move_near(device, &allowed);
+        let monitor = Monitor::new(&nvml, device.uuid.as_deref());
+        gpus.push(copy_with_host(stream, &contents, monitor, part_of(&inventory, index)).map_err(cuda_error)?);
+    }
+    let mut pairs = Vec::new();
+    for receiver in 0..gpus.len() {
+        pairs.extend(copy_from_peers(&mut gpus, receiver, &contents).map_err(cuda_error)?);
+    }
+    let mut parts = vec![slowest_pair(&gpus, &pairs)];
+    for Gpu { mut part, wrong_copies, .. } in gpus {
+        part.set("wrong_copies", wrong_copies);
+        parts.push(part);
+    }
+    Ok(parts)
+}
+
+/// It is the host's and no GPU's, since a bad GPU is the slowest peer of all the others.
+fn slowest_pair(gpus: &[Gpu], pairs: &[Pair]) -> Part {
+    let Some(slowest) = pairs.iter().min_by(|a, b| a.gbs.total_cmp(&b.gbs)) else { return Part::none(PEERS) };
+    let mut part = Part::new(PEERS, "GPU to GPU");
+    part.set("model", gpus[0].part.readings["model"].clone());
+    part.set("pairs", pairs.len());
+    part.set("slowest_gbs", slowest.gbs);
+    part.set("sender", gpus[slowest.sender].part.name.as_str());
+    part.set("receiver", gpus[slowest.receiver].part.name.as_str());
+    part
+}
+
+/// Pinned memory comes from the socket that asks for it, and that of another socket is slower. Where this process may not
+/// run near the device, it runs where it may.
+fn move_near(device: &Device, allowed: &CpuSet) {
+    let address = device.place.path.last().map_or("", String::as_str);
+    let local = parse_ranges(&sysfs::read(sysfs::path(&format!("bus/pci/devices/{address}/local_cpulist"))));
+    let mut near = CpuSet::new();
+    for core in local.into_iter().flatten().flatten().take(CpuSet::count()) {
+        if allowed.is_set(core) == Ok(true) {
+            let _ = near.set(core);
+        }
+    }
+    let _ = sched_setaffinity(Pid::this(), &near).or_else(|_| sched_setaffinity(Pid::this(), allowed));
+}
+
+/// In GB/s.
+fn rate(bytes: usize, mut timed_copy: impl FnMut() -> Result<f64, DriverError>) -> Result<f64, DriverError> {
+    let seconds = (0..COPIES).map(|_| timed_copy()).collect::<Result<Vec<_>, _>>()?;
+    Ok(bytes as f64 / stats::median(&stats::sorted(seconds)) / 1e9)
+}
+
+fn copy_with_host(
+    stream: Arc<CudaStream>,
+    contents: &[u8],
+    mut monitor: Monitor,
+    mut part: Part,
+) -> Result<Gpu, DriverError> {
+    let bytes = contents.len();
+    let mut outbox = gpu::allocate(&stream, bytes)?;
+    let mut host = gpu::pinned(&stream, bytes)?;
+    host.as_mut_slice()?.copy_from_slice(contents);
+    let upload = || gpu::timed_while(&stream, || stream.memcpy_htod(&host, &mut outbox), || monitor.look());
+    part.set("to_device_gbs", rate(bytes, upload)?);
+    host.as_mut_slice()?.fill(0);
+    let download = || gpu::timed_while(&stream, || stream.memcpy_dtoh(&outbox, &mut host), || monitor.look());
+    part.set("from_device_gbs", rate(bytes, download)?);
+    monitor.report(&mut part);
+    let wrong_copies = usize::from(host.as_slice()? != contents);
+    Ok(Gpu { inbox: gpu::allocate(&stream, bytes)?, stream, outbox, wrong_copies, part })
+}
+
+fn copy_from_peers(gpus: &mut [Gpu], receiver: usize, contents: &[u8]) -> Result<Vec<Pair>, DriverError> {
+    let mut pairs = Vec::new();
+    for sender in 0..gpus.len() {
+        let Ok([from, to]) = gpus.get_disjoint_mut([sender, receiver]) else { continue };
+        if !connect(&to.stream, &from.stream)? {
+            continue;
+        }
+        to.stream.memset_zeros(&mut to.inbox)?;
+        let gbs = rate(contents.len(), || gpu::timed(&to.stream, || copy_between(from, to)))?;
+        pairs.push(Pair { sender, receiver, gbs });
+        // A sender that holds wrong data already is no fault of the receiver.
+        if from.wrong_copies == 0 && to.stream.clone_dtoh(&to.inbox)? != contents {
+            to.wrong_copies += 1;
+        }
+    }
+    let has_others = gpus.len() > 1;
+    let part = &mut gpus[receiver].part;
+    part.set("has_others", has_others);
+    part.set("peers", pairs.len());
+    // A bad GPU slows its copies with all others, and the best of theirs is still good.
+    let best = pairs.iter().map(|pair| pair.gbs).reduce(f64::max);
+    part.try_set("best_peer_gbs", best.ok_or("the GPUs cannot reach each other directly"));
+    Ok(pairs)
+}
+
+/// The crate's own call leaves the sender's context current, and so would queue the copy where the receiver's events
+/// do not time it.
+fn copy_between(from: &Gpu, to: &Gpu) -> Result<(), DriverError> {
+    let (source, _reading) = from.outbox.device_ptr(&from.stream);
+    let (target, _writing) = to.inbox.device_ptr(&to.stream);
+    let (sender, receiver) = (from.stream.context(), to.stream.context());
+    receiver.bind_to_thread()?;
+    let bytes = from.outbox.len().min(to.inbox.len());
+    // SAFETY: both buffers have so many bytes, and nothing else uses them until the copy has been timed.
+    unsafe {
+        result::memcpy_peer_async(receiver.cu_ctx(), target, sender.cu_ctx(), source, bytes, to.stream.cu_stream())
+    }
+}
+
+/// Returns false where the copy would go through the host.
+fn connect(own: &CudaStream, peer: &CudaStream) -> Result<bool, DriverError> {
+    let (own, peer) = (own.context(), peer.context());
+    own.bind_to_thread()?;
+    let mut can_reach = 0;
+    // SAFETY: both contexts are alive, and the first call writes one number.
+    unsafe {
+        cuDeviceCanAccessPeer(&mut can_reach, own.cu_device(), peer.cu_device()).result()?;
+        if can_reach != 0 {
+            cuCtxEnablePeerAccess(peer.cu_ctx(), 0).result()?;
+        }
+    }
+    Ok(can_reach != 0)
+}

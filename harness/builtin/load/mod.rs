@@ -1,0 +1,49 @@
+//! `fabrun load`: puts a host's parts to work, and prints how they did. It judges nothing.
+
+mod copies;
+mod cpu;
+mod gpu;
+mod monitor;
+
+use std::io;
+use std::time::Duration;
+
+use crate::builtin::output::say;
+use crate::yaml::parse_duration;
+
+/// Loads a part of this host and prints its readings, for a health test
+#[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
+pub struct Load {
+    work: Work,
+    /// The CUDA device for `gpu`
+    #[arg(long, default_value = "0")]
+    device: usize,
+    /// How long it works before anything is timed
+    #[arg(long, default_value = "1s", value_parser = parse_duration)]
+    warm_up: Duration,
+    /// How long it is timed
+    #[arg(long, default_value = "2s", value_parser = parse_duration)]
+    time: Duration,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Work {
+    /// Computing and copying on every core
+    Cpu,
+    /// The tensor cores and the memory of one CUDA device
+    Gpu,
+    /// Copies to, from and between all CUDA devices, one at a time
+    Copies,
+}
+
+impl Load {
+    pub fn run(&self) -> io::Result<()> {
+        let parts = match self.work {
+            Work::Cpu => vec![cpu::load(self.warm_up, self.time)?],
+            Work::Gpu => vec![gpu::load(self.device, self.warm_up, self.time)?],
+            Work::Copies => copies::load()?,
+        };
+        parts.iter().try_for_each(say)
+    }
+}

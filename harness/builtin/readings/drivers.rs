@@ -1,0 +1,70 @@
+//! The vendors' drivers. Each is asked in a child, because a broken one can hang or crash its caller.
+
+use std::io;
+use std::process::Command;
+use std::time::Duration;
+
+use wait_timeout::ChildExt;
+
+use super::nvidia;
+use crate::agent::command::AS_FABRUN;
+use crate::builtin::devices;
+use crate::builtin::output::say;
+use crate::model::Memory;
+use crate::model::devices::{Inventory, TroubleKind};
+use crate::model::part::Part;
+
+const DRIVER: &str = "driver";
+
+/// The child prints its own parts. This speaks for one that does not get so far.
+pub fn ask_in_child(kind: Memory, patience: Duration) -> io::Result<()> {
+    let mut child = Command::new("/proc/self/exe").args([AS_FABRUN, "readings", "--driver", kind.name()]).spawn()?;
+    let fault = match child.wait_timeout(patience)? {
+        Some(status) if status.success() => return Ok(()),
+        Some(status) => format!("the process that asked it has died ({status})"),
+        None => {
+            // It is not waited for, since a process that hangs in the driver may never end.
+            child.kill()?;
+            format!("it did not answer within {patience:?}")
+        }
+    };
+    broken(kind, fault).iter().try_for_each(say)
+}
+
+fn driver(kind: Memory) -> Part {
+    Part::new(DRIVER, format!("{} driver", kind.name()))
+}
+
+fn broken(kind: Memory, fault: String) -> Vec<Part> {
+    let mut driver = driver(kind);
+    driver.set("fault", fault);
+    driver.set("has_answered", false);
+    vec![driver, Part::not_checked(kind.name(), "the driver does not work")]
+}
+
+pub fn ask(kind: Memory) -> Vec<Part> {
+    let inventory = match devices::find(kind) {
+        Ok(inventory) => inventory,
+        Err(error) => return broken(kind, error.to_string()),
+    };
+    let mut driver = driver(kind);
+    driver.set("fault", troubles(&inventory, TroubleKind::Broken));
+    driver.set("has_answered", true);
+    driver.set("missing", troubles(&inventory, TroubleKind::Missing));
+    driver.set("setting", troubles(&inventory, TroubleKind::Setting));
+    driver.set("devices", inventory.devices.len());
+    driver.set("model", inventory.devices.iter().map(|device| device.name.as_str()).max().unwrap_or_default());
+
+    let mut parts = match kind {
+        _ if inventory.visible.is_empty() => vec![Part::not_checked(kind.name(), inventory.absence(kind))],
+        Memory::Cuda => nvidia::read(&inventory, &mut driver),
+        _ => Vec::new(),
+    };
+    parts.push(driver);
+    parts
+}
+
+fn troubles(inventory: &Inventory, kind: TroubleKind) -> String {
+    let own = inventory.troubles.iter().filter(|trouble| trouble.kind == kind);
+    own.map(|trouble| trouble.message.as_str()).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,214 @@
+description: Load on the CPUs and GPUs of all hosts at once. Speeds are held to like parts, and to what the hardware should give.
+
+vars:
+  cpu_within_percent: 25
+  host_memory_within_percent: 35
+  gpu_within_percent: 10
+  copies_within_percent: 25
+  slowed_down_percent: 10          # of the time under load
+  # Of what the clocks, the memory's bus and the PCIe link allow. A healthy H200 gives 54, 95 and 85.
+  least_tensor_percent: 25
+  least_gpu_memory_percent: 60
+  least_copy_percent: 50
+
+anchors:
+  - &which_gpu "{{model}} at {{pci_address}}, {{uuid}}"
+  - &wrong {part: cuda, conclusive: true, evidence: *which_gpu, remedy: replace the GPU}
+  - &gpu_speed {part: cuda, metric: true, at_least: typical * (1 - gpu_within_percent / 100), like: model}
+  - &copy_speed
+    part: cuda
+    unit: GB/s
+    metric: true
+    at_least: typical * (1 - copies_within_percent / 100)
+    like: [model, pcie_max_generation, pcie_max_width]
+    evidence: *which_gpu
+    remedy: reseat the GPU
+
+defaults:
+  kind: health
+  marks: accept
+  when: accept_level in ['quick', 'standard']
+  env: {CUDA_DEVICE_ORDER: PCI_BUS_ID}
+  confirm: 3
+  timeout: 3m
+  rules: {if: accept_level == 'standard', timeout: 15m}
+
+tests:
+  - name: cpu
+    command: fabrun load cpu --warm-up {{cpu_warm_up}} --time {{ cpu_time or ('1m' if accept_level == 'standard' else '2s') }}
+    vars: {cpu_warm_up: 1s, cpu_time: ""}
+    checks:
+      results:
+        what: the CPUs' results
+        part: cpu
+        value: wrong_results
+        at_most: 0
+        conclusive: true
+        says: "wrong results: {{value}}"
+        remedy: replace the CPU
+      contents:
+        what: the memory's contents
+        part: cpu
+        value: wrong_pieces
+        at_most: 0
+        conclusive: true
+        says: "pieces of memory that read back wrong: {{value}}"
+        remedy: test and replace the DIMMs
+      cpu_speed:
+        what: the CPUs' speed
+        part: cpu
+        value: million_rounds_per_s
+        unit: Mops/s
+        metric: true
+        at_least: typical * (1 - cpu_within_percent / 100)
+        like: [model, threads]
+        says: a core computes at {{value}}; typical is {{typical}}
+        remedy: check its cooling, and its governor and power settings
+      memory_speed:
+        what: the memory's speed
+        part: cpu
+        value: memory_gbs
+        unit: GB/s
+        metric: true
+        at_least: typical * (1 - host_memory_within_percent / 100)
+        like: [model, threads]
+        says: its memory runs at {{value}}; typical is {{typical}}
+        remedy: check how its DIMMs are seated and clocked
+
+  - name: gpu
+    each: cuda
+    command: >
+      fabrun load gpu --device {{device}}
+      --warm-up {{ gpu_warm_up or ('30s' if accept_level == 'standard' else '6s') }}
+      --time {{ gpu_time or ('3m' if accept_level == 'standard' else '4s') }}
+    vars: {gpu_warm_up: "", gpu_time: ""}
+    checks:
+      warps:
+        <<: *wrong
+        what: the GPUs' results
+        value: wrong_sms
+        is: "[]"
+        says: wrong results on SM {{value}}
+      launches:
+        <<: *wrong
+        what: the GPUs' results
+        when: not wrong_sms
+        value: wrong_launches
+        at_most: 0
+        says: "launches whose results differ from the other launches': {{value}}"
+      results:
+        <<: *wrong
+        what: the vote among like GPUs
+        value: result
+        is: typical
+        like: [model, capability]
+        says: all of its SMs agree on results that like GPUs do not have
+      contents:
+        <<: *wrong
+        what: the GPU memory's contents
+        value: wrong_words
+        at_most: 0
+        says: its memory reads back wrong, first at byte {{first_wrong_byte}}
+      tensor_speed:
+        <<: *gpu_speed
+        what: the GPUs' speed
+        value: tflops
+        unit: TFLOPS
+        says: computes at {{value}}; typical is {{typical}}
+        evidence: "{{clock_mhz}} MHz, {{temperature_c}} C; {{model}} at {{pci_address}}, {{uuid}}"
+        remedy: check its cooling and its power limit
+      gpu_memory_speed:
+        <<: *gpu_speed
+        what: the GPU memory's speed
+        value: memory_gbs
+        unit: GB/s
+        says: its memory runs at {{value}}; typical is {{typical}}
+        evidence: *which_gpu
+        remedy: check its cooling and its memory clock
+      tensor_floor:
+        what: the GPUs' speed against their hardware
+        part: cuda
+        # What one SM can do in a cycle is known for these.
+        when: capability in ['8.0', '9.0']
+        value: tflops
+        unit: TFLOPS
+        at_least: sms * max_clock_mhz * (2048 if capability == '8.0' else 4096) / 1e6 * least_tensor_percent / 100
+        says: computes at {{value}}; its hardware should give {{expected}}
+        evidence: *which_gpu
+        remedy: check its cooling and its power limit
+      gpu_memory_floor:
+        what: the GPU memory's speed against its hardware
+        part: cuda
+        value: memory_gbs
+        unit: GB/s
+        at_least: 2 * memory_clock_mhz * memory_bus_bits / 8 / 1000 * least_gpu_memory_percent / 100
+        says: its memory runs at {{value}}; its hardware should give {{expected}}
+        evidence: *which_gpu
+        remedy: check its cooling and its memory clock
+      clock_events:
+        what: clock events under load
+        part: cuda
+        # A healthy GPU under load is at its power cap.
+        value: >
+          [clock_event_percent.hw_slowdown, clock_event_percent.hw_thermal_slowdown,
+           clock_event_percent.sw_thermal_slowdown, clock_event_percent.hw_power_brake_slowdown] | max
+        unit: "%"
+        at_most: slowed_down_percent
+        says: for {{value}} of the load its clocks were held down ({{ clock_events | join(', ') }})
+        evidence: "{{clock_mhz}} MHz, {{temperature_c}} C; {{model}} at {{pci_address}}, {{uuid}}"
+        remedy: check its cooling and its power supply
+
+  - name: copies
+    command: fabrun load copies
+    checks:
+      contents:
+        <<: *wrong
+        what: the contents of copies
+        value: wrong_copies
+        at_most: 0
+        says: copies arrive wrong
+      pcie_link:
+        what: the PCIe link under load
+        part: cuda
+        value: "'generation ' ~ pcie_generation ~ ' x' ~ pcie_width"
+        is: "'generation ' ~ pcie_max_generation ~ ' x' ~ pcie_max_width"
+        says: under load its PCIe link is {{value}}, and not {{expected}}
+        evidence: *which_gpu
+        remedy: reseat the GPU
+      to_device:
+        <<: *copy_speed
+        what: the speed of copies
+        value: to_device_gbs
+        says: copies to it run at {{value}}; typical is {{typical}}
+      from_device:
+        <<: *copy_speed
+        what: the speed of copies
+        value: from_device_gbs
+        says: copies from it run at {{value}}; typical is {{typical}}
+      copy_floor:
+        what: the speed of copies against the link
+        part: cuda
+        value: "[to_device_gbs, from_device_gbs] | min"
+        unit: GB/s
+        # A lane of generation 3 carries 0.985 GB/s, and each later one twice as much.
+        at_least: 0.985 * 2.0 ** (pcie_generation - 3) * pcie_width * least_copy_percent / 100
+        says: copies run at {{value}}; its PCIe link should give {{expected}}
+        evidence: *which_gpu
+        remedy: check the PCIe switches and bridges above it
+      best_peer:
+        <<: *copy_speed
+        what: the speed of copies between GPUs
+        when: has_others
+        value: best_peer_gbs
+        like: [model, peers]
+        says: copies from other GPUs run at {{value}} at best; typical is {{typical}}
+        remedy: check its NVLinks
+      worst_peer:
+        <<: *copy_speed
+        what: the slowest copies between GPUs
+        part: peers
+        value: slowest_gbs
+        like: [model, pairs]
+        says: copies from {{sender}} to {{receiver}} run at {{value}}; the other hosts' slowest run at {{typical}}
+        evidence: "{{model}}"
+        remedy: check the host's NVLinks and PCIe switches

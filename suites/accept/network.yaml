@@ -1,0 +1,21 @@
+description: A TCP sweep on each interface.
+
+vars:
+  interfaces: default    # --interfaces; `default` is whichever has the hosts' own addresses
+  min_bandwidth: ""      # --min-bandwidth
+  sweep_time: ""
+  sweep_streams: 4
+
+tests:
+  - name: bandwidth
+    kind: sweep
+    marks: [accept, probe]
+    when: accept_level in ['quick', 'standard']
+    params:
+      rail: {split: "{{interfaces}}"}
+    interface: "{{ rail if rail != 'default' }}"
+    rounds: auto
+    threshold: 0.7
+    at_least: "{{min_bandwidth}}"
+    args: --mode fill --time {{ sweep_time or ('3s' if accept_level == 'standard' else '500ms') }} --streams {{sweep_streams}}
+    timeout: 1m
