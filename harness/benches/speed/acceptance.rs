@@ -44,7 +44,11 @@ pub fn healthy_hosts() {
         let is_over = AtomicBool::new(false);
         let runs: Vec<Ran> = std::thread::scope(|scope| {
             for _ in 0..std::thread::available_parallelism().unwrap().get() {
-                scope.spawn(|| while !is_over.load(Ordering::Relaxed) {});
+                scope.spawn(|| {
+                    while !is_over.load(Ordering::Relaxed) {
+                        std::hint::spin_loop();
+                    }
+                });
             }
             let runs = (0..HEALTHY_RUNS).map(|_| accept()).collect();
             is_over.store(true, Ordering::Relaxed);

@@ -65,10 +65,17 @@ fn accepted(flags: &str) -> Sandbox {
 
 fn an_acceptance_leads_with_its_hosts() {
     let page = browse(&accepted("--html r.html"), "", "");
-    let parts = ["Hosts: 2 bad, 1 good", "Findings: ", "&lt;img src=x", "Not checked: ", "Inventory: ", "serial 1650"];
+    let parts = [
+        "Hosts: 2 bad, 1 good",
+        "Findings: ",
+        "&lt;img src=x",
+        "Not checked: ",
+        "Inventory: ",
+        ">model H200, serial 1650",
+    ];
     let figures = ["Expected and measured: ", "<td class=\"\">at least 187.9 TFLOPS</td><td class=\"\">104.4 TFLOPS"];
     let places: Vec<_> = parts.iter().chain(&figures).map(|text| page.find(text).expect(text)).collect();
-    assert!(places.is_sorted() && !page.contains("<img"), "{page}");
+    assert!(places.is_sorted() && !page.contains("<img"), "{places:?}");
 }
 
 fn prometheus_reads_an_acceptance() {
