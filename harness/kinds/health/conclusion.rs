@@ -9,6 +9,7 @@ use crate::format::health::{CheckResult, HealthReport, NotChecked};
 use crate::model::finding::{Code, Finding, Subject};
 use crate::model::host_ranges::fold;
 use crate::model::metric::{Better, Labels, Metric, MetricSummary, Source};
+use crate::model::part::Part;
 use crate::model::unit::Unit;
 use crate::model::verdict::Outcome;
 use crate::model::{first_few, name_some};
@@ -129,9 +130,8 @@ impl Conclusion<'_> {
         let mut groups = IndexMap::<_, Vec<&Trial>>::new();
         for trial in self.trials {
             let Some(outcome) = self.outcome(trial) else { continue };
-            // A host at fault has a row of its own.
-            let host = trial.miss().map(|_| &trial.host);
-            groups.entry((outcome.name(), &trial.expected, host)).or_default().push(trial);
+            let wrong_value = trial.miss().map(|_| in_words(&trial.value));
+            groups.entry((outcome.name(), &trial.expected, wrong_value)).or_default().push(trial);
         }
         let row = |trials: Vec<&Trial>| {
             Some(CheckResult {
@@ -168,7 +168,8 @@ impl Conclusion<'_> {
         let entry = |(why, trials): (&str, Vec<&Trial>)| {
             let hosts = hosts_of(trials.iter().copied());
             let mut what = self.check.what.clone();
-            if hosts.first().is_some_and(has_judged) {
+            let is_of_parts = self.check.not_checked.is_some() && trials[0].part != Part::HOST;
+            if is_of_parts || hosts.first().is_some_and(has_judged) {
                 let parts: IndexSet<&String> = trials.iter().map(|trial| &trial.part).collect();
                 what += &format!(" ({})", name_some(&Vec::from_iter(parts)));
             }
