@@ -18,16 +18,27 @@ pub const EMBEDDED: &str = "(embedded)";
 pub struct InputError {
     place: Option<String>,
     message: String,
+    /// In a YAML file, the number of the node that it is about.
+    pub(crate) node: Option<u32>,
 }
 
 impl InputError {
+    /// Each on a line of its own. There is at least one.
+    pub(crate) fn all(mut errors: Vec<Self>) -> Self {
+        if errors.len() == 1 {
+            return errors.remove(0);
+        }
+        let lines: String = errors.iter().map(|error| format!("\n  {error}")).collect();
+        Self::new(format!("{} mistakes:{lines}", errors.len()))
+    }
+
     pub(crate) fn new(message: impl Display) -> Self {
-        Self { place: None, message: message.to_string() }
+        Self { place: None, message: message.to_string(), node: None }
     }
 
     /// `place` is a file, a file and line, or a flag.
     pub(crate) fn at(place: impl Display, message: impl Display) -> Self {
-        Self { place: Some(place.to_string()), message: message.to_string() }
+        Self { place: Some(place.to_string()), message: message.to_string(), node: None }
     }
 }
 

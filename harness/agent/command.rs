@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use nix::unistd::{AccessFlags, access};
 use serde_bytes::ByteBuf;
 
+use super::cores;
 use super::invocation::{Invocation, entry, name_of};
 use super::protocol::Program;
 
@@ -54,6 +56,17 @@ impl Environment {
         std::path::absolute(found).ok()
     }
 
+    /// A core is of use only where a debugger can read it.
+    fn core_limits(&self, program: &Program) -> Option<(u64, u64)> {
+        static HAS_DEBUGGER: OnceLock<bool> = OnceLock::new();
+        let is_installed =
+            |name: &&str| self.find(&Program { argv: vec![(*name).to_owned()], ..Program::default() }).is_some();
+        if !program.wants_core || !HAS_DEBUGGER.get_or_init(|| cores::DEBUGGERS.iter().any(is_installed)) {
+            return None;
+        }
+        cores::raised_limits(program.cwd.as_deref().unwrap_or(".").as_ref())
+    }
+
     pub fn resolve(&self, program: &Program) -> Result<Invocation, String> {
         let (name, arguments) = program.argv.split_first().ok_or("the command is empty")?;
         let path = self.find(program).ok_or_else(|| format!("`{name}` is not installed"))?;
@@ -70,6 +83,8 @@ impl Environment {
                 inherited: self.0.iter().filter(|entry| !own.contains_key(name_of(entry))).cloned().collect(),
                 own: own.values().cloned().collect::<Option<_>>()?,
                 cwd: program.cwd.as_deref().map(CString::new).transpose().ok()?,
+                takes_input: program.takes_input,
+                core_limits: self.core_limits(program),
             })
         };
         resolved().ok_or_else(|| "a command or variable cannot hold a NUL".to_owned())

@@ -2,12 +2,13 @@
 
 use std::ffi::{CString, OsString, c_char};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getppid, setpgid};
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,10 @@ pub struct Invocation {
     pub inherited: Vec<CString>,
     pub own: Vec<CString>,
     pub cwd: Option<CString>,
+    /// Its standard output is a socket, which is its input too.
+    pub takes_input: bool,
+    /// The soft and hard limits on its core, where they are not the agent's.
+    pub core_limits: Option<(u64, u64)>,
 }
 
 pub fn entry(name: impl Into<OsString>, value: impl Into<OsString>) -> Option<CString> {
@@ -66,7 +71,12 @@ impl Invocation {
                 // SAFETY: restoring the default disposition installs no handler.
                 unsafe { signal(inherited, SigHandler::SigDfl) }?;
             }
-            dup2_stdin(&stdin).and(dup2_stdout(&stdout)).and(dup2_stderr(&stderr))?;
+            if let Some((soft, hard)) = self.core_limits {
+                setrlimit(Resource::RLIMIT_CORE, soft, hard)?;
+            }
+            dup2_stdin(if self.takes_input { stdout.as_fd() } else { stdin.as_fd() })
+                .and(dup2_stdout(&stdout))
+                .and(dup2_stderr(&stderr))?;
             self.cwd.as_deref().map_or(Ok(()), chdir)?;
             SigSet::empty().thread_set_mask()?;
             // SAFETY: both lists end in null, and their strings outlive the call.

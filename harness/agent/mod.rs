@@ -4,6 +4,7 @@
 //! makes it safe to fork keepers. When its stream closes or goes silent, it ends all that it started.
 
 pub mod command;
+pub mod cores;
 pub mod guest;
 mod invocation;
 mod keeper;
@@ -35,7 +36,7 @@ use guest::Expected;
 use keeper::{ORPHAN_GRACE, with_remedy};
 use leases::Leases;
 use orders::Order;
-use process::{CHUNK_BYTES, Outbox, Process};
+use process::{CHUNK_BYTES, Input, Outbox, Process};
 use protocol::{Frames, Hello, Id, Message, ProcessEvent, Program, Reply, Request};
 
 /// Output is left in the pipes while this much waits for the runner, which bounds the agent's memory.
@@ -88,6 +89,7 @@ enum Source {
     Keeper(Id),
     Guest(Id),
     Pipe(Id, usize),
+    RoomForInput(Id),
 }
 
 impl Agent {
@@ -125,6 +127,11 @@ impl Agent {
                     Source::Guest(id) => {
                         if self.expected.get_mut(&id).is_some_and(Expected::answer) {
                             self.outbox.send(&Message::Process(id, ProcessEvent::Attached));
+                        }
+                    }
+                    Source::RoomForInput(id) => {
+                        if let Some(input) = self.input_of(id) {
+                            input.send_some();
                         }
                     }
                     Source::Pipe(id, pipe) => {
@@ -166,6 +173,9 @@ impl Agent {
         }
         for (&id, process) in &self.processes {
             watched.push((Source::Keeper(id), (process.control.as_fd(), read)));
+            if let Some(input) = process.input.as_ref().filter(|input| !input.unsent.is_empty()) {
+                watched.push((Source::RoomForInput(id), (input.socket.as_fd(), PollFlags::POLLOUT)));
+            }
             for (pipe, reader) in process.pipes.iter().enumerate().filter(|_| self.outbox.0.len() < OUTBOX_LIMIT) {
                 watched.extend(reader.as_ref().map(|reader| (Source::Pipe(id, pipe), (reader.as_fd(), read))));
             }
@@ -201,11 +211,12 @@ impl Agent {
                 self.expected.remove(&id);
                 self.outbox.send(&Message::Process(id, ProcessEvent::Gone));
             }
-            Request::Stop(id, grace) => {
-                self.processes.get_mut(&id).into_iter().for_each(|it| it.order(&Order::Stop(grace)))
-            }
-            Request::Signal(id, signal) => {
-                self.processes.get_mut(&id).into_iter().for_each(|it| it.order(&Order::Signal(signal)))
+            Request::Stop(id, grace) => self.order(id, &Order::Stop(grace)),
+            Request::Signal(id, signal) => self.order(id, &Order::Signal(signal)),
+            Request::Input(id, bytes) => {
+                if let Some(input) = self.input_of(id) {
+                    input.unsent.extend(bytes.as_slice());
+                }
             }
             Request::Find(id, program) => {
                 let found = self.environment.find(&program).map(|path| path.display().to_string());
@@ -215,6 +226,16 @@ impl Agent {
             Request::Enrol(id, name) => self.outbox.send(&Message::Reply(id, self.leases.enrol(&name))),
             Request::Release(id) => self.leases.release(id),
         }
+    }
+
+    fn order(&mut self, id: Id, order: &Order) {
+        if let Some(process) = self.processes.get_mut(&id) {
+            process.order(order);
+        }
+    }
+
+    fn input_of(&mut self, id: Id) -> Option<&mut Input> {
+        self.processes.get_mut(&id)?.input.as_mut()
     }
 
     fn start(&mut self, id: Id, program: &Program, guest: Option<(Pid, UnixStream)>) {

@@ -1,6 +1,8 @@
 //! The agent's end of one kept process.
 
-use std::io::{self, PipeReader, Read};
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::{Signal, killpg};
@@ -23,6 +25,7 @@ pub struct Process {
     pub keeper: Pid,
     pub control: UnixStream,
     pub pipes: [Option<PipeReader>; 2],
+    pub input: Option<Input>,
     pub watch: Option<Watch>,
     frames: Frames,
     pid: Option<u32>,
@@ -31,6 +34,23 @@ pub struct Process {
     pub cleaned_up: bool,
     /// Set where a launcher, not the agent, is the keeper's parent.
     pub is_guest: bool,
+}
+
+/// Bytes on their way to a process.
+pub struct Input {
+    pub socket: UnixStream,
+    pub unsent: VecDeque<u8>,
+}
+
+impl Input {
+    pub fn send_some(&mut self) {
+        match self.socket.write(self.unsent.as_slices().0) {
+            Ok(written) => drop(self.unsent.drain(..written)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // The process has ended, which its keeper will say.
+            Err(_) => self.unsent.clear(),
+        }
+    }
 }
 
 /// Frames on their way to the runner.
@@ -52,15 +72,24 @@ impl Process {
         invocation: Invocation,
         (keeper, control): (Pid, UnixStream),
     ) -> io::Result<Self> {
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        let mut input = None;
+        let (stdout, stdout_end): (PipeReader, OwnedFd) = if program.takes_input {
+            let (own_end, programs_end) = UnixStream::pair()?;
+            input = Some(Input { socket: own_end.try_clone()?, unsent: VecDeque::new() });
+            (OwnedFd::from(own_end).into(), programs_end.into())
+        } else {
+            io::pipe().map(|(reader, writer)| (reader, writer.into()))?
+        };
+        let (stderr, stderr_end) = io::pipe()?;
         sys::set_nonblocking(&stdout)?;
         sys::set_nonblocking(&stderr)?;
-        orders::send_start(&control, invocation, [stdout_end.into(), stderr_end.into()])?;
+        orders::send_start(&control, invocation, [stdout_end, stderr_end.into()])?;
         Ok(Self {
             id,
             keeper,
             control,
             pipes: [Some(stdout), Some(stderr)],
+            input,
             watch: program.watch.clone().map(Watch::new),
             frames: Frames::default(),
             pid: None,

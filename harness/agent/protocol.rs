@@ -30,6 +30,8 @@ pub enum Request {
     Expect(Id, String, Program),
     /// Lets an attached keeper start its program.
     Admit(Id),
+    /// For the standard input of a process that `takes_input`.
+    Input(Id, ByteBuf),
     /// Signals the process's group.
     Signal(Id, i32),
     /// TERM to the process and all its descendants, then KILL after this long.
@@ -51,6 +53,9 @@ pub struct Program {
     /// Searched before PATH.
     pub binpath: Option<String>,
     pub watch: Option<SocketWatch>,
+    pub takes_input: bool,
+    /// It may write a core, even on a host whose limit would not let it.
+    pub wants_core: bool,
 }
 
 /// Asks to be told when the process tree listens.

@@ -5,7 +5,7 @@ use crate::format::case::CaseResult;
 use crate::model::judge::Rules;
 use crate::model::ranks::{StartError, name_ranks};
 use crate::model::verdict::{Cause, Outcome, Verdict};
-use crate::report::failure::describe_process;
+use crate::report::failure::{Detail, describe_process};
 
 /// Why a test did not pass. In a [`Harness`](crate::Harness) case, `?` makes it the case's outcome.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -57,7 +57,9 @@ impl Stop {
     pub(super) fn of(result: &CaseResult, with_processes: bool) -> Option<Self> {
         let mut reason = result.reason.clone();
         if with_processes {
-            reason.extend(result.processes.iter().map(|process| format!("\n{}", describe_process(process))));
+            reason.extend(
+                result.processes.iter().map(|process| format!("\n{}", describe_process(process, Detail::Brief))),
+            );
         }
         match result.outcome() {
             outcome if outcome.is_ok() => None,

@@ -1,13 +1,14 @@
-//! `fabrun inspect` and `fabrun states`: what a hung process and its descendants are doing.
+//! `fabrun inspect`, `states` and `backtrace`: what a hung process is doing, and what a crashed one was.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::unistd::Pid;
 
-use crate::agent::tree;
+use crate::agent::{cores, tree};
 use crate::builtin::output::say;
 use crate::model::ProcessState;
 
@@ -67,13 +68,63 @@ pub fn run(pid: i32) -> io::Result<()> {
     Ok(())
 }
 
+/// `None` if it is not installed.
+fn ask(debugger: &str, arguments: &[&str]) -> Option<String> {
+    // An empty value keeps it from downloading symbols.
+    let output =
+        Command::new(debugger).args(arguments).env("DEBUGINFOD_URLS", "").stdin(Stdio::null()).output().ok()?;
+    Some(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}
+
+fn ask_gdb(command: &str, subject: &[&str]) -> Option<String> {
+    ask("gdb", &[&["-nx", "-batch", "-ex", command], subject].concat())
+}
+
+/// eu-stack comes first, since it is far quicker.
 fn stacks(pid: Pid) -> Option<String> {
-    let debuggers = [&["eu-stack", "-n", "64"][..], &["gdb", "-nx", "-batch", "-ex", "thread apply all bt 64"]];
-    debuggers.into_iter().find_map(|argv| {
-        let mut command = Command::new(argv[0]);
-        // An empty value keeps them from downloading symbols.
-        command.args(&argv[1..]).args(["-p", &pid.to_string()]).env("DEBUGINFOD_URLS", "").stdin(Stdio::null());
-        let output = command.output().ok()?;
-        Some(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
-    })
+    let pid = pid.to_string();
+    ask("eu-stack", &["--source", "-n", "64", "-p", &pid]).or_else(|| ask_gdb("thread apply all bt 64", &["-p", &pid]))
+}
+
+/// Returns whether a process of this group has left a core.
+pub fn print_backtraces(group: u32, remove_only: bool) -> io::Result<bool> {
+    let found = cores::of_group(group);
+    if found.is_empty() && !remove_only {
+        let why = match cores::PATTERN.strip_prefix('|') {
+            Some(handler) => format!("this host hands its cores to {}", handler.split(' ').next().unwrap_or_default()),
+            None => "it has left no core, which takes gdb or eu-stack on the host and a directory that it can write in"
+                .to_owned(),
+        };
+        say(format!("no backtrace: {why}. `fabrun debug` runs it under gdb"))?;
+    }
+    for core in &found {
+        if cores::are_kept() {
+            if !remove_only {
+                say(format!("{}\nthe core is {}", backtrace(core), std::path::absolute(core)?.display()))?;
+            }
+            continue;
+        }
+        // Under this name no later crash replaces it, and it is removed in the end.
+        let own = tempfile::Builder::new().prefix(".fabrun-core").tempfile_in(core.parent().unwrap_or(core))?;
+        fs::rename(core, own.path())?;
+        if !remove_only {
+            say(backtrace(own.path()))?;
+        }
+    }
+    Ok(!found.is_empty())
+}
+
+/// gdb comes first, since it shows the thread that crashed, with its arguments.
+fn backtrace(core: &Path) -> String {
+    let core = &core.display().to_string();
+    let by_gdb = || {
+        // The first file that a process has mapped is its executable.
+        let mappings = ask_gdb("info proc mappings", &["-c", core])?;
+        let first = mappings.lines().find(|line| line.trim_start().starts_with("0x") && line.contains('/'))?;
+        let said = ask_gdb("bt 64", &[first[first.find('/')?..].trim_end(), core])?;
+        // What comes before is about loading the core, and then the first frame once more.
+        Some(said[said.rfind("#0 ").unwrap_or(0)..].to_owned())
+    };
+    let stacks = by_gdb().or_else(|| ask("eu-stack", &["--source", "-n", "64", "--core", core]));
+    stacks.map_or("no backtrace: neither gdb nor eu-stack can read its core".to_owned(), |it| it.trim_end().to_owned())
 }

@@ -1,12 +1,14 @@
 //! The programs that run on the hosts, all inside the one executable.
 
 mod devices;
+mod files;
 mod gpu;
 mod inspect;
 mod load;
 mod output;
 mod probe;
 mod readings;
+mod terminal;
 mod worker;
 
 use std::ffi::OsString;
@@ -54,6 +56,26 @@ enum Builtin {
     Inspect {
         pid: i32,
     },
+    /// Print the backtraces in the cores of a process group, and exit 1 if it has left none
+    Backtrace {
+        group: u32,
+        #[arg(long)]
+        remove_only: bool,
+    },
+    /// Run a command on a terminal of this size
+    Terminal {
+        rows: u16,
+        columns: u16,
+        #[arg(last = true)]
+        argv: Vec<String>,
+    },
+    /// Print the directory of a bundle of files, if this host has it
+    Files {
+        digest: String,
+        /// First read so many bytes of it
+        #[arg(long)]
+        receive: Option<usize>,
+    },
     /// Print the state of each of these processes, as a line of JSON
     States {
         pids: Vec<i32>,
@@ -73,32 +95,39 @@ enum Builtin {
 /// Runs the built-in program that the first argument names, if it names one.
 pub fn dispatch(words: &[OsString]) -> Option<u8> {
     words.get(1)?.to_str().filter(|name| Builtin::has_subcommand(name))?;
-    let result = match Builtin::parse_from(words) {
-        Builtin::Agent { protocol: true } => say(agent::protocol::VERSION),
-        Builtin::Agent { protocol: false } => agent::serve(),
-        Builtin::Inspect { pid } => inspect::run(pid),
-        Builtin::States { pids } => inspect::print_states(&pids),
-        Builtin::GpuHealth { uuid } => gpu::nvml::print_health(&uuid),
-        Builtin::Environment => print_environment(),
-        Builtin::Resolve { names } => print_addresses(&names),
-        Builtin::Address { interface } => print_address_on(&interface),
-        Builtin::Devices { kind, count } => devices::run(kind, count),
-        Builtin::Probe(probe) => probe.run(),
-        Builtin::Worker(worker) => worker.run(),
-        Builtin::Readings(readings) => readings.run(),
-        Builtin::Load(load) => load.run(),
-        Builtin::Rank { launcher, token } => match keep_rank(launcher, &token) {
-            Ok(exit) => return Some(exit.code() as u8),
-            Err(error) => Err(error),
-        },
-    };
-    Some(result.map_or_else(
-        |error| {
-            warn(&error.to_string());
-            1
-        },
-        |()| 0,
-    ))
+    let status = run(Builtin::parse_from(words)).unwrap_or_else(|error| {
+        warn(&error.to_string());
+        1
+    });
+    Some(status as u8)
+}
+
+/// Returns the exit code.
+fn run(builtin: Builtin) -> io::Result<i32> {
+    match builtin {
+        Builtin::Agent { protocol: true } => say(agent::protocol::VERSION)?,
+        Builtin::Agent { protocol: false } => agent::serve()?,
+        Builtin::Inspect { pid } => inspect::run(pid)?,
+        Builtin::States { pids } => inspect::print_states(&pids)?,
+        Builtin::GpuHealth { uuid } => gpu::nvml::print_health(&uuid)?,
+        Builtin::Environment => print_environment()?,
+        Builtin::Resolve { names } => print_addresses(&names)?,
+        Builtin::Address { interface } => print_address_on(&interface)?,
+        Builtin::Devices { kind, count } => devices::run(kind, count)?,
+        Builtin::Files { digest, receive } => files::run(&digest, receive)?,
+        Builtin::Probe(probe) => probe.run()?,
+        Builtin::Worker(worker) => worker.run()?,
+        Builtin::Readings(readings) => readings.run()?,
+        Builtin::Load(load) => load.run()?,
+        Builtin::Backtrace { group, remove_only } => {
+            return Ok(i32::from(!inspect::print_backtraces(group, remove_only)?));
+        }
+        Builtin::Terminal { rows, columns, argv } => {
+            return Ok(terminal::run(rows, columns, &argv)?.code().unwrap_or(1));
+        }
+        Builtin::Rank { launcher, token } => return Ok(keep_rank(launcher, &token)?.code()),
+    }
+    Ok(0)
 }
 
 fn keep_rank(launcher: Launcher, token: &str) -> io::Result<Exit> {

@@ -16,10 +16,11 @@ use crate::suite::fixtures::Fixtures;
 use crate::suite::keys::all_groups;
 use crate::suite::project::built_in_suites;
 
-const TEMPLATE: [(&str, &str); 3] = [
+const TEMPLATE: [(&str, &str); 4] = [
     ("suites/example.yaml", include_str!("template/suite.yaml")),
     ("fixtures/project.yaml", include_str!("template/fixtures.yaml")),
     ("exclusions.yaml", include_str!("template/exclusions.yaml")),
+    ("fabrun.yaml", include_str!("template/fabrun.yaml")),
 ];
 
 /// With `built_in`, it writes copies of those suites in place of the example.

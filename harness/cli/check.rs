@@ -1,8 +1,9 @@
 //! `fabrun check`: mistakes that are not errors, and that would otherwise go unnoticed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::options::{ACCEPT, Options};
 use super::prepare::load_project;
@@ -17,6 +18,7 @@ use crate::suite::exclusions::Exclusion;
 use crate::suite::lint;
 use crate::suite::project::Project;
 use crate::suite::template::Expr;
+use crate::suite::test::Test;
 
 /// Every case under one provider, with its base commands.
 type Expanded = Vec<(Case, Vec<String>)>;
@@ -25,10 +27,10 @@ pub fn check(options: &Options) -> Result<u8, InputError> {
     let mut options = options.clone();
     // The tests of an acceptance have cases only when there is one.
     options.commands.set.insert(0, ("accept_level".to_owned(), "standard".to_owned()));
-    let mut project = load_project(&options, &[], None)?;
+    let mut project = load_project(&options, &[])?;
     if project.exclusions.iter().flat_map(|it| it.entry.ids.iter()).any(|id| id.starts_with(ACCEPT)) {
         options.files.built_in.push(ACCEPT.to_owned());
-        project = load_project(&options, &[], None)?;
+        project = load_project(&options, &[])?;
     }
     let inputs = options.inputs(None);
     let site = site(&options)?;
@@ -51,6 +53,7 @@ pub fn check(options: &Options) -> Result<u8, InputError> {
     findings.extend(unlisted_tests(&project, all().map(|(case, _)| case)));
     findings.extend(project.without_effect(true, |_| true));
     findings.extend(project.tests.iter().flat_map(|test| lint::shell_syntax(test)).collect::<IndexSet<_>>());
+    findings.extend(borrowed_parameters(&project, all().map(|(case, _)| case)));
     findings.extend(never_true(&project, all().map(|(case, _)| case)));
     findings.extend(options.files.misplaced_assignments());
     let summary = format!("{} tests, {} exclusions, {} findings", project.tests.len(), own.len(), findings.len());
@@ -75,8 +78,8 @@ fn exclusion_findings<'a>(exclusion: &Exclusion, cases: impl Iterator<Item = &'a
         entry.ids.iter().filter(|glob| !matched.iter().any(|(case, _)| crate::model::glob_matches(glob, &case.id)));
     let mut findings: Vec<String> =
         idle_patterns.chain(idle_ids.map(String::as_str)).map(|text| format!("`{text}` matches nothing")).collect();
-    if let Some(until) = entry.until.as_ref().filter(|until| until.value < chrono::Utc::now().date_naive()) {
-        findings.push(format!("the exclusion expired on {}: {}", until.value, entry.reason));
+    if let Some(until) = entry.until.as_ref().filter(|until| until.0 < chrono::Utc::now().date_naive()) {
+        findings.push(format!("the exclusion expired on {}: {}", until.0, entry.reason));
     }
     findings.iter().map(|finding| format!("{}: {finding}", exclusion.place())).collect()
 }
@@ -89,6 +92,23 @@ fn unlisted_tests<'a>(project: &Project, cases: impl Iterator<Item = &'a Case>) 
         .values()
         .map(|case| format!("{}: {} is in no test set; give it a mark", case.test.place(), case.id))
         .collect()
+}
+
+/// The built-in parameters add the flags of fabtests, which another program does not expect.
+fn borrowed_parameters<'a>(project: &Project, cases: impl Iterator<Item = &'a Case>) -> Vec<String> {
+    let mut found = IndexMap::new();
+    for case in cases.filter(|case| case.test.convention_name == "plain") {
+        for (name, parameter) in project.fixtures.parameters.iter().filter(|(_, parameter)| parameter.is_built_in) {
+            let mut own = parameter.values.values().chain(&parameter.other);
+            if own.any(|own| own.args.is_some() && case.layers.iter().any(|layer| Arc::ptr_eq(layer, own))) {
+                found.entry((&case.test.path, name)).or_insert(&case.test);
+            }
+        }
+    }
+    let finding = |((path, name), test): ((_, _), &Arc<Test>)| {
+        format!("{}: `{name}` is a built-in parameter, which adds arguments to {path}; name it otherwise", test.place())
+    };
+    found.into_iter().map(finding).collect()
 }
 
 /// The conditions that read only parameters, and hold for none of their values. No flag can change that.

@@ -10,13 +10,12 @@ use crate::event::Notify;
 use crate::execute::attempt::Run;
 use crate::execute::context::Context;
 use crate::execute::fixtures::shared::SharedFixtures;
-use crate::execute::settings::Settings;
+use crate::execute::settings::{Debugging, Settings};
 use crate::host::fleet::Fleet;
 use crate::host::slurm;
 use crate::host::transport::{Transport, TransportKind, TransportSettings};
 use crate::input::{self, InputError};
 use crate::report::terminal::warn;
-use crate::stored::results_base;
 
 /// Who has started this process, as far as that changes how it runs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +24,8 @@ pub enum Caller {
     Direct,
     /// nextest, which starts one process for each case.
     Nextest,
+    /// `fabrun debug`.
+    Debugger(Debugging),
     /// A plain test executable, which cannot be the agent. This `fabrun` serves instead.
     PlainTest { agent: PathBuf },
 }
@@ -80,7 +81,7 @@ fn settings(options: &Options, prepared: &Prepared, caller: &Caller) -> Settings
         Caller::Direct => !request.is_default() || !request.filters.is_empty(),
         // It names the case whether or not the user has.
         Caller::Nextest => !request.is_default(),
-        Caller::PlainTest { .. } => true,
+        Caller::Debugger(_) | Caller::PlainTest { .. } => true,
     };
     Settings {
         timeout: running.timeout,
@@ -94,9 +95,11 @@ fn settings(options: &Options, prepared: &Prepared, caller: &Caller) -> Settings
         pin_free: devices.pin == Pin::Free,
         device_share: devices.device_share.into(),
         device_wait: devices.device_wait,
-        workers: running.jobs.map(usize::from),
+        workers: running.workers(),
         user_selected,
         nocapture: running.nocapture && *caller != Caller::Nextest,
+        wants_backtraces: !running.no_backtraces,
+        debugging: if let Caller::Debugger(debugging) = caller { Some(debugging.clone()) } else { None },
         is_acceptance: options.acceptance.is_on,
         baseline: prepared.baseline.clone(),
         repeat_from: prepared.repeat_from.clone(),
@@ -110,10 +113,12 @@ fn out_directory(options: &Options, caller: &Caller) -> PathBuf {
     let out = match (options.running.resume.as_ref().or(options.reports.out.as_ref()), std::env::var("NEXTEST_RUN_ID"))
     {
         (Some(given), _) => given.clone(),
-        (None, Ok(id)) if *caller == Caller::Nextest => results_base().join(id),
-        (None, _) => {
-            results_base().join(format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S%.3f"), std::process::id()))
-        }
+        (None, Ok(id)) if *caller == Caller::Nextest => options.files.results_base().join(id),
+        (None, _) => options.files.results_base().join(format!(
+            "{}-{}",
+            chrono::Utc::now().format("%Y%m%d-%H%M%S%.3f"),
+            std::process::id()
+        )),
     };
     std::path::absolute(&out).unwrap_or(out)
 }

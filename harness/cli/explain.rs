@@ -3,11 +3,12 @@
 use super::options::Options;
 use super::prepare::{Prepared, load_project};
 use super::preview::{self, print_lines};
-use crate::input::{InputError, unknown};
+use crate::input::InputError;
 use crate::plan::case::Case;
 use crate::plan::expand::expand;
 use crate::schedule::job::Job;
 use crate::select::Selector;
+use crate::select::meanings::nearest;
 
 pub fn explain(options: &Options) -> Result<u8, InputError> {
     let mut unfiltered = options.clone();
@@ -16,7 +17,7 @@ pub fn explain(options: &Options) -> Result<u8, InputError> {
         return Err(InputError::new("explain needs a case's id; see `fabrun list --all`"));
     }
     let prepared = Prepared::new(&unfiltered, &[])?;
-    let project = load_project(options, &[], None)?;
+    let project = load_project(options, &[])?;
     let all = expand(&project.tests, &project.fixtures, &prepared.inputs)?;
     let selector = Selector::new(&prepared.request, &prepared.fixtures)?;
     let selected: Vec<&str> =
@@ -29,11 +30,7 @@ pub fn explain(options: &Options) -> Result<u8, InputError> {
         let named: Vec<&Case> =
             all.iter().filter(|case| if is_whole { case.id == *id } else { case.id.contains(id) }).collect();
         if named.is_empty() {
-            let near = all
-                .iter()
-                .map(|case| &case.id)
-                .max_by(|a, b| strsim::jaro_winkler(a, id).total_cmp(&strsim::jaro_winkler(b, id)));
-            return Err(InputError::new(unknown("case", id, near)));
+            return Err(InputError::new(nearest(id, &all)));
         }
         for case in named {
             let job = Job::new(case.clone(), &prepared.exclusions, 0)?;

@@ -6,7 +6,7 @@
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
-use super::variables::shared_options;
+use super::variables::{self, shared_options};
 use crate::input::InputError;
 use crate::report::terminal::warn;
 
@@ -25,9 +25,14 @@ fn is_honoured(command: &str, arg: &Arg) -> bool {
     match command {
         "run" => heading != "Acceptance" && id != "assume_devices",
         "accept" => !["assume_devices", "resume"].contains(&id),
+        "debug" => {
+            heading.is_empty()
+                || (["Files", "Hosts", "Commands", "Devices"].contains(&heading) && id != "assume_devices")
+                || ["filters", "exact", "marks", "shard", "grace", "lease_timeout", "nocapture", "out"].contains(&id)
+        }
         "list" => selects && !EXCLUSIONS.contains(&id),
         "plan" => selects || shapes_commands || id == "json",
-        "explain" => (selects || shapes_commands) && !["exact", "skip", "last_failed"].contains(&id),
+        "explain" => (selects || shapes_commands) && !["exact", "skip", "deselect", "last_failed"].contains(&id),
         "check" => heading == "Files" || VARS.contains(&id) || id == "hosts",
         "doctor" => {
             selects || (heading == "Hosts" && id != "stats_interval") || ["binpath", "env", "json"].contains(&id)
@@ -36,13 +41,59 @@ fn is_honoured(command: &str, arg: &Arg) -> bool {
     }
 }
 
-pub fn hide_ignored(command: Command) -> Command {
-    let name = command.get_name().to_owned();
-    command.mut_args(|arg| hide_unless_honoured(&name, arg))
+/// `-h` lists these alone, so that it fits a screen.
+fn everyday(command: &str) -> Option<&'static [&'static str]> {
+    Some(match command {
+        "run" => &[
+            "filters",
+            "keyword",
+            "marks",
+            "all",
+            "last_failed",
+            "profile",
+            "hosts",
+            "provider",
+            "set",
+            "jobs",
+            "exitfirst",
+            "nocapture",
+            "verbose",
+            "html",
+        ],
+        "accept" => &[
+            "level",
+            "min_bandwidth",
+            "interfaces",
+            "good_hosts",
+            "drain_script",
+            "prometheus",
+            "hosts",
+            "set",
+            "burn_in",
+            "html",
+            "json",
+        ],
+        "debug" => &["filters", "role", "rank", "debugger", "hosts", "server", "client", "provider", "binpath"],
+        "list" => &["filters", "keyword", "marks", "all", "shard", "provider", "suites"],
+        "plan" => &["filters", "keyword", "marks", "all", "hosts", "provider", "set", "assume_devices", "json"],
+        "explain" => &["filters", "keyword", "marks", "all", "shard", "provider", "exclusions"],
+        "check" => &["project", "profile", "suites", "exclusions", "provider"],
+        "doctor" => &["marks", "all", "hosts", "ssh_config", "accept_new_host_keys", "provider", "binpath", "json"],
+        _ => return None,
+    })
 }
 
-pub fn hide_unless_honoured(command: &str, arg: Arg) -> Arg {
-    if is_honoured(command, &arg) { arg } else { arg.hide(true) }
+/// Leaves out of its help the flags that the command of this name does not honour.
+pub fn fit_help(name: &str, command: Command) -> Command {
+    let Some(everyday) = everyday(name) else { return command };
+    let example = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let command = command
+        .after_help(format!("{example}\n\n--help lists all flags."))
+        .after_long_help(format!("{example}\n\n{}", variables::HELP));
+    command.mut_args(|arg| {
+        let is_everyday = everyday.contains(&arg.get_id().as_str());
+        if is_honoured(name, &arg) { arg.hide_short_help(!is_everyday) } else { arg.hide(true) }
+    })
 }
 
 /// Variables are for all commands at once, and so are not objected to.

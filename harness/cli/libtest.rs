@@ -11,16 +11,17 @@ use libtest_mimic::{Arguments, ColorSetting, Completion, Failed, FormatSetting, 
 use super::context::{Caller, new_run};
 use super::options::Options;
 use super::prepare::{Prepared, RustCase};
+use super::project_file::{ProjectFile, with_defaults};
 use super::run::Runner;
 use super::site::start_local_agent_early;
-use super::{flags, preview, stale, status, variables};
+use super::{flags, heading, preview, stale, status, variables};
 use crate::event::Event;
 use crate::format::case::CaseResult;
 use crate::format::run::RunReport;
 use crate::input::InputError;
 use crate::model::verdict::Outcome;
-use crate::report::failure::{self, Rerun};
-use crate::report::terminal::{closing_notes, no_color, warn};
+use crate::report::failure::{self, Detail, Rerun};
+use crate::report::terminal::{Verbosity, closing_notes, no_color, warn};
 use crate::report::{Reporter, inert};
 use crate::schedule::job::Job;
 
@@ -28,7 +29,11 @@ const LIBTEST_FAILURE: u8 = 101;
 
 /// Runs fabrun's cases as a cargo test target.
 #[derive(Debug, Parser)]
-#[command(name = "cargo test --test fabtests --", after_help = variables::HELP, args_override_self = true)]
+#[command(
+    name = "cargo test --test fabtests --",
+    after_help = "Example: cargo test --test fabtests -- -k pingpong",
+    args_override_self = true
+)]
 struct Cli {
     #[command(flatten)]
     options: Options,
@@ -38,9 +43,6 @@ struct Cli {
     /// Take only the cases that are known beforehand to be skipped
     #[arg(long, help_heading = "libtest")]
     ignored: bool,
-    /// One character for each case
-    #[arg(short, long, help_heading = "libtest")]
-    quiet: bool,
     /// pretty, terse or json
     #[arg(long, help_heading = "libtest")]
     format: Option<FormatSetting>,
@@ -57,11 +59,21 @@ struct Cli {
 }
 
 pub fn main(rust_cases: &[RustCase]) -> Result<u8, InputError> {
-    let matches =
-        variables::apply(Cli::command().mut_args(|arg| flags::hide_unless_honoured("run", arg))).get_matches();
-    let cli = Cli::from_arg_matches(&matches).map_err(InputError::new)?;
+    let parse = |file| flags::fit_help("run", with_defaults(Cli::command(), file)).get_matches();
+    let mut matches = parse(None);
+    let file = ProjectFile::find(&matches)?;
+    if file.is_some() {
+        matches = parse(file.as_ref());
+    }
+    let mut cli = Cli::from_arg_matches(&matches).map_err(InputError::new)?;
+    if let Some(file) = &file {
+        file.complete(&mut cli.options);
+    }
     if cli.bench {
         return Ok(status::OK);
+    }
+    if let Some(status) = preview::instead_of_running(&cli.options, rust_cases)? {
+        return Ok(status);
     }
     let outcome = list_or_run(&cli, &matches, rust_cases);
     // Under nextest the reports are those of many processes.
@@ -123,7 +135,7 @@ fn target_name() -> String {
 fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: Rerun) -> Result<u8, InputError> {
     let colour = cli.options.reports.color.forced().or(no_color().then_some(false));
     let arguments = Arguments {
-        quiet: cli.quiet,
+        quiet: cli.options.reports.verbosity() == Verbosity::Quiet,
         format: cli.format,
         logfile: cli.logfile.clone(),
         color: colour.map(|on| if on { ColorSetting::Always } else { ColorSetting::Never }),
@@ -146,6 +158,10 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: R
         trials.push(Trial::ignorable_test(&job.case.id, move || completion(&result.recv()?, &rerun)));
     }
     let runner = Runner::new(&cli.options, prepared, jobs, caller)?;
+    let is_talkative = *caller != Caller::Nextest && !arguments.quiet;
+    if is_talkative {
+        warn(&heading::of(&cli.options, prepared));
+    }
     let printer = std::thread::Builder::new().spawn(move || drop(libtest_mimic::run(&arguments, trials)));
     let printer = printer.map_err(|error| InputError::new(format!("cannot start a thread: {error}")))?;
     let report = runner.go(&mut waiting);
@@ -154,6 +170,9 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: R
         warn("cannot write to standard output; the reports are written all the same");
     }
     closing_notes(&report).iter().for_each(|note| warn(note));
+    if let Some(count) = report.deselected.filter(|_| is_talkative) {
+        warn(&format!("{count} deselected"));
+    }
     Ok(match status::of(&report) {
         status::FAILED | status::ERROR => LIBTEST_FAILURE,
         other => other,
@@ -162,8 +181,10 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: R
 
 fn completion(case: &CaseResult, rerun: &Rerun) -> Result<Completion, Failed> {
     match case.outcome() {
-        Outcome::Failed => Err(failure::describe(case, rerun).into()),
-        outcome if case.is_bad() => Err(format!("{}: {}", outcome.name(), failure::describe(case, rerun)).into()),
+        Outcome::Failed => Err(failure::describe(case, rerun, Detail::Brief).into()),
+        outcome if case.is_bad() => {
+            Err(format!("{}: {}", outcome.name(), failure::describe(case, rerun, Detail::Brief)).into())
+        }
         outcome if outcome.is_ok() => Ok(Completion::Completed),
         Outcome::Skipped => Ok(Completion::ignored_with(inert(&case.reason))),
         outcome => Ok(Completion::ignored_with(format!("{}: {}", outcome.name(), inert(&case.reason)))),

@@ -4,9 +4,11 @@ mod analyze;
 mod authoring;
 mod check;
 mod context;
+mod debug;
 mod doctor;
 mod explain;
 mod flags;
+mod heading;
 mod history;
 mod legacy;
 mod libtest;
@@ -15,6 +17,7 @@ mod pair_logs;
 mod peers;
 pub mod prepare;
 mod preview;
+mod project_file;
 mod reports;
 mod resume;
 mod run;
@@ -28,6 +31,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent::command::AS_FABRUN;
@@ -37,8 +41,9 @@ use crate::input::InputError;
 use crate::report::terminal::warn;
 use crate::{builtin, log};
 use context::Caller;
-use options::{Options, RunOptions};
+use options::Options;
 use prepare::{Prepared, RustCase, with_selection};
+use project_file::{ProjectFile, with_defaults};
 
 const OTHER_COMMANDS: &str = "\
 In place of libfabric's runners, also through a symlink of that name:
@@ -58,33 +63,52 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the selected cases
-    #[command(after_help = variables::HELP)]
+    #[command(after_help = "Example: fabrun run --hosts a,b -k 'pingpong and not udp' --html report.html")]
     Run(Options),
     /// Say which hosts are fit for work, and why the others are not
-    #[command(after_help = variables::HELP)]
+    #[command(after_help = "Example: fabrun accept --hosts 'node[1-8]' --good-hosts good.txt --html report.html")]
     Accept(Options),
+    /// Run one case with one of its processes under gdb
+    #[command(
+        override_usage = "fabrun debug [OPTIONS] <ID>",
+        after_help = "Example: fabrun debug 'net::echo[tcp]' --role client"
+    )]
+    Debug(debug::Debug),
     /// Print the ids of the selected cases
+    #[command(after_help = "Example: fabrun list --all -k pingpong")]
     List(Options),
     /// Show what would be launched, without contacting any host
+    #[command(after_help = "Example: fabrun plan --provider tcp --hosts a,b")]
     Plan(Options),
     /// Show what each host has, and what to fix
+    #[command(after_help = "Example: fabrun doctor --hosts 'node[1-8]'")]
     Doctor(Options),
     /// Show a case's commands, and why it runs or does not
-    #[command(override_usage = "fabrun explain [OPTIONS] <ID>...")]
+    #[command(
+        override_usage = "fabrun explain [OPTIONS] <ID>...",
+        after_help = "Example: fabrun explain 'net::echo[tcp]'"
+    )]
     Explain(Options),
     /// Find mistakes in suites and exclusions
+    #[command(after_help = "Example: fabrun check --project my-tests")]
     Check(Options),
     /// Join the results of shards, and fail if any is missing, repeated or from another plan
+    #[command(after_help = "Example: fabrun merge results/* --junit-xml junit.xml")]
     Merge(reports::Merge),
     /// Write a run's results in other formats
+    #[command(after_help = "Example: fabrun report results/1 --html report.html")]
     Report(reports::Render),
     /// Show two runs side by side
+    #[command(after_help = "Example: fabrun diff monday tuesday")]
     Diff(history::Diff),
     /// Follow outcomes and metrics over many runs, and mark where they stepped
+    #[command(after_help = "Example: fabrun trend nightly/* --html trend.html")]
     Trend(history::Trend),
     /// Score a CSV of samples for stragglers, or sum up benchmark logs
+    #[command(after_help = "Example: fabrun analyze samples.csv")]
     Analyze(analyze::Analyze),
     /// Write a project to start from
+    #[command(after_help = "Example: fabrun init my-tests")]
     Init {
         #[arg(default_value = ".")]
         directory: std::path::PathBuf,
@@ -93,12 +117,30 @@ enum Command {
         built_in: Vec<String>,
     },
     /// Print the JSON Schema of a kind of file, for editors
+    #[command(after_help = "Example: fabrun schema suite > suite.schema.json")]
     Schema {
         #[arg(default_value = "suite")]
         kind: authoring::FileKind,
     },
     /// Print a shell's completion script
+    #[command(after_help = "Example: source <(fabrun completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    fn options(&mut self) -> Option<&mut Options> {
+        match self {
+            Self::Run(options)
+            | Self::Accept(options)
+            | Self::Debug(debug::Debug { options, .. })
+            | Self::List(options)
+            | Self::Plan(options)
+            | Self::Doctor(options)
+            | Self::Explain(options)
+            | Self::Check(options) => Some(options),
+            _ => None,
+        }
+    }
 }
 
 /// The `main` of the `fabrun` executable.
@@ -118,9 +160,14 @@ pub fn test_main(rust_cases: Vec<RustCase>) -> ExitCode {
 /// A run for a plain test executable, which has no flags of ours and cannot be the agent.
 pub fn run_from_variables() -> Result<Arc<Run>, InputError> {
     log::start()?;
-    let matches = variables::apply(<Options as clap::Args>::augment_args(clap::Command::new("fabrun")))
-        .try_get_matches_from(["fabrun"]);
-    let options = matches.and_then(|matches| Options::from_arg_matches(&matches)).map_err(InputError::new)?;
+    let parse = |file: Option<&ProjectFile>| {
+        with_defaults(variables::shared_options(), file).try_get_matches_from(["fabrun"]).map_err(InputError::new)
+    };
+    let file = ProjectFile::find(&parse(None)?)?;
+    let mut options = Options::from_arg_matches(&parse(file.as_ref())?).map_err(InputError::new)?;
+    if let Some(file) = file {
+        file.complete(&mut options);
+    }
     let caller = Caller::PlainTest { agent: installed_agent().map_err(InputError::new)? };
     let notify = Arc::new(|event| libtest::show_notice(&event));
     context::new_run(&options, &Prepared::new(&options, &[])?, &caller, notify)
@@ -133,8 +180,11 @@ fn finish(result: Result<u8, InputError>) -> ExitCode {
     }))
 }
 
-fn command() -> clap::Command {
-    Cli::command().mut_subcommands(variables::apply).mut_subcommands(flags::hide_ignored)
+fn command(file: Option<&ProjectFile>) -> clap::Command {
+    Cli::command().mut_subcommands(|own| {
+        let name = own.get_name().to_owned();
+        flags::fit_help(&name, with_defaults(own, file))
+    })
 }
 
 fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
@@ -148,26 +198,27 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     if let Some(result) = legacy::dispatch(&words) {
         return result;
     }
-    let matches = parse(&words);
-    let (name, own_matches) = matches.subcommand().unwrap_or(("", &matches));
-    flags::object_to_ignored(name, own_matches)?;
-    match Cli::from_arg_matches(&matches).map_err(InputError::new)?.command {
+    let (command_given, name, matches) = read_command(&words)?;
+    flags::object_to_ignored(&name, &matches)?;
+    match command_given {
         Command::Run(options) => match &options.running.resume {
-            Some(directory) if options.reports.out.as_ref().is_some_and(|out| out != directory) => {
+            Some(directory)
+                if matches.value_source("out") == Some(ValueSource::CommandLine)
+                    && options.reports.out.as_ref() != Some(directory) =>
+            {
                 Err(InputError::at("--out", "a resumed run stays in its directory"))
             }
             Some(directory) => {
-                let matches = parse(&resume::with_earlier_flags(directory, &words)?);
-                let (_, own_matches) = matches.subcommand().unwrap_or(("", &matches));
-                run(&Options::from_arg_matches(own_matches).map_err(InputError::new)?, own_matches)
+                let (mut resumed, _, matches) = read_command(&resume::with_earlier_flags(directory, &words)?)?;
+                run(resumed.options().unwrap_or(&mut options.clone()), &matches)
             }
-            None => stale::retire_unless_run(&options, run(&options, own_matches)),
+            None => stale::retire_unless_run(&options, run(&options, &matches)),
         },
         Command::Accept(options) => {
-            let options =
-                Options { running: RunOptions { resume: None, ..options.running }, ..options }.into_acceptance();
-            stale::retire_unless_run(&options, run(&options, own_matches))
+            let options = options.into_acceptance();
+            stale::retire_unless_run(&options, run(&options, &matches))
         }
+        Command::Debug(debug) => debug.run(),
         Command::Explain(options) => explain::explain(&options),
         Command::Check(options) => check::check(&options),
         Command::Merge(merge) => merge.run(),
@@ -177,7 +228,7 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
         Command::Analyze(analyze) => analyze.run(),
         Command::Init { directory, built_in } => authoring::init(&directory, &built_in),
         Command::Schema { kind } => Ok(authoring::schema(kind)),
-        Command::Completions { shell } => Ok(authoring::completions(shell, command())),
+        Command::Completions { shell } => Ok(authoring::completions(shell, command(None))),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::List(options) => with_selection(&options, preview::list),
         Command::Plan(options) => {
@@ -186,17 +237,42 @@ fn dispatch(mut words: Vec<OsString>) -> Result<u8, InputError> {
     }
 }
 
+/// The command with its name and its own flags. The flags say which project's file has further defaults for them.
+fn read_command(words: &[OsString]) -> Result<(Command, String, ArgMatches), InputError> {
+    let mut matches = parse(words, None);
+    let file = matches.subcommand().map_or(Ok(None), |(_, own)| ProjectFile::find(own));
+    let file = file.inspect_err(|_| retire_reports_of_run(words))?;
+    if file.is_some() {
+        matches = parse(words, file.as_ref());
+    }
+    let mut command = Cli::from_arg_matches(&matches).map_err(InputError::new)?.command;
+    if let (Some(file), Some(options)) = (file, command.options()) {
+        file.complete(options);
+    }
+    let (name, own) = matches.remove_subcommand().unwrap_or_default();
+    Ok((command, name, own))
+}
+
 /// Exits where the words ask for help or cannot be read.
-fn parse(words: &[OsString]) -> ArgMatches {
-    command().try_get_matches_from(words).unwrap_or_else(|error| {
-        if error.use_stderr() && words.get(1).is_some_and(|command| command == "run" || command == "accept") {
-            stale::retire_named_in(words);
+fn parse(words: &[OsString], file: Option<&ProjectFile>) -> ArgMatches {
+    command(file).try_get_matches_from(words).unwrap_or_else(|error| {
+        if error.use_stderr() {
+            retire_reports_of_run(words);
         }
         error.exit()
     })
 }
 
+fn retire_reports_of_run(words: &[OsString]) {
+    if words.get(1).is_some_and(|command| command == "run" || command == "accept") {
+        stale::retire_named_in(words);
+    }
+}
+
 fn run(options: &Options, matches: &ArgMatches) -> Result<u8, InputError> {
+    if let Some(status) = preview::instead_of_running(options, &[])? {
+        return Ok(status);
+    }
     site::start_local_agent_early(&options.hosts);
     let rerun = variables::rerun(&["fabrun", if options.acceptance.is_on { "accept" } else { "run" }], matches);
     with_selection(options, |prepared| run::run_on_terminal(options, prepared, rerun))

@@ -17,8 +17,8 @@ use crate::plan::site::Site;
 use crate::report::policy::Policy;
 use crate::report::terminal::warn;
 use crate::schedule::job::Job;
-use crate::select::{self, Request, Selection};
-use crate::stored::{Earlier, last_failed, results_base};
+use crate::select::{self, Request, Selection, meanings};
+use crate::stored::{Earlier, last_failed};
 use crate::suite::exclusions::Exclusion;
 use crate::suite::fixtures::Fixtures;
 use crate::suite::project::{Project, Sources};
@@ -45,6 +45,10 @@ pub struct Prepared {
     pub warnings: Vec<String>,
     /// The name filters that match no selected case.
     pub idle_filters: Vec<String>,
+    /// For an empty selection, what would match.
+    advice: Option<String>,
+    /// How many of all cases no shard takes, if any.
+    pub deselected: Option<usize>,
     pub baseline: Option<Arc<Earlier>>,
     pub repeat_from: Option<Arc<Earlier>>,
 }
@@ -57,18 +61,30 @@ impl Prepared {
         // The marks that flags name may be declared in any suite.
         let names_marks = request.marks.is_some() || options.reports.files.must_run.is_some();
         let only_suite = if names_marks { None } else { only_id.clone() };
-        let project = load_project(options, rust_cases, only_suite.as_deref())?;
-        let cases = expand(&project.tests, &project.fixtures, &options.inputs(only_id))?;
+        let mut sources = sources(options, rust_cases)?;
+        let load = |sources: &Sources| {
+            let project = Project::load(sources, only_suite.as_deref())?;
+            let cases = expand(&project.tests, &project.fixtures, &options.inputs(only_id.clone()))?;
+            Ok::<_, InputError>((project, cases))
+        };
+        let (mut project, mut cases) = load(&sources)?;
+        sources.more_suites = meanings::unread_suites(&request, &cases);
+        if !sources.more_suites.is_empty() {
+            (project, cases) = load(&sources)?;
+        }
+        meanings::resolve(&mut request, &cases, &project.fixtures)?;
         if options.selection.last_failed {
             let failed = match &options.running.resume {
                 Some(directory) => resume::planned_ids(directory)?,
-                None => last_failed::read(&results_base()),
+                None => last_failed::read(&options.files.results_base()),
             };
             request.keep_only(&failed, &cases, &project.fixtures)?;
             if request.only.is_none() {
                 warn("--last-failed: none of these cases failed last time, so all are taken");
             }
         }
+        let advice = if request.exact { None } else { meanings::advice(&request, &cases, &project.fixtures)? };
+        let all_cases = cases.len();
         let cases = select::select(cases, &request, &project.fixtures)?;
         let policy = options.reports.files.policy()?;
         if let Some(must_run) = policy.must_run.as_ref() {
@@ -87,6 +103,7 @@ impl Prepared {
             path.as_deref().map(|path| Earlier::read(path).map(Arc::new)).transpose()
         };
         Ok(Self {
+            deselected: Some(all_cases - selection.matching).filter(|&count| count > 0 && only_id.is_none()),
             baseline: earlier(&options.baselines.baseline)?,
             repeat_from: earlier(&options.running.repeat_from)?,
             fixtures: Arc::new(project.fixtures),
@@ -99,6 +116,7 @@ impl Prepared {
             policy,
             warnings,
             idle_filters,
+            advice,
         })
     }
 
@@ -166,28 +184,33 @@ impl Prepared {
                 format!("the name filter matches none of the {selected} selected cases; --all selects every case")
             }
         };
-        Some(format!("the selection is empty: {why}"))
+        let advice = self.advice.as_ref().map(|advice| format!("\n  {advice}")).unwrap_or_default();
+        Some(format!("the selection is empty: {why}{advice}"))
     }
 }
 
-pub fn load_project(options: &Options, rust_cases: &[RustCase], only_id: Option<&str>) -> Result<Project, InputError> {
+pub fn load_project(options: &Options, rust_cases: &[RustCase]) -> Result<Project, InputError> {
+    Project::load(&sources(options, rust_cases)?, None)
+}
+
+fn sources(options: &Options, rust_cases: &[RustCase]) -> Result<Sources, InputError> {
     let files = &options.files;
     let root = files.project.clone().unwrap_or_default();
     if files.project.is_some() && !root.is_dir() {
         return Err(InputError::at("--project", format!("{} is not a directory", root.display())));
     }
-    let sources = Sources {
+    Ok(Sources {
         kinds: kinds::syntax,
         root: if files.embedded { None } else { Some(root) },
         default_exclusions: !files.no_default_exclusions,
         suites: files.suites.clone(),
         built_in: files.built_in.clone(),
+        more_suites: Vec::new(),
         exclusion_files: files.exclusions.clone(),
         exclude_patterns: files.exclude.clone(),
         vars: options.vars().into_iter().map(|(name, _)| name).collect(),
         rust_cases: rust_cases.iter().map(|case| (case.id.clone(), case.marks.clone())).collect(),
-    };
-    Project::load(&sources, only_id)
+    })
 }
 
 /// Goes on with the selected cases, if there are any.
@@ -195,7 +218,16 @@ pub fn with_selection(
     options: &Options,
     then: impl FnOnce(&Prepared) -> Result<u8, InputError>,
 ) -> Result<u8, InputError> {
-    let prepared = Prepared::new(options, &[])?;
+    with_cases(options, &[], then)
+}
+
+/// The same, with cases that are written in Rust.
+pub fn with_cases(
+    options: &Options,
+    rust_cases: &[RustCase],
+    then: impl FnOnce(&Prepared) -> Result<u8, InputError>,
+) -> Result<u8, InputError> {
+    let prepared = Prepared::new(options, rust_cases)?;
     if let Some(why) = prepared.emptiness() {
         warn(&why);
         return Ok(status::EMPTY);

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use super::options::Options;
-use super::prepare::Prepared;
+use super::prepare::{Prepared, RustCase, load_project, with_cases};
 use super::status;
 use crate::format::case::CaseResult;
 use crate::format::run::{FORMAT_VERSION, RunHeader, RunReport};
@@ -23,6 +23,27 @@ pub fn print_lines<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> u8 {
         }
         _ => status::OK,
     }
+}
+
+/// `--markers`, `--fixtures` and `--collect-only`, if one is given.
+pub fn instead_of_running(options: &Options, rust_cases: &[RustCase]) -> Result<Option<u8>, InputError> {
+    let running = &options.running;
+    if !running.markers && !running.fixtures {
+        return running.collect_only.then(|| with_cases(options, rust_cases, list)).transpose();
+    }
+    let definitions = load_project(options, rust_cases)?.fixtures;
+    let mut lines = Vec::new();
+    if running.markers {
+        lines.extend(definitions.marks.iter().map(|(name, meaning)| format!("{name}: {meaning}")));
+    }
+    if running.fixtures {
+        for (name, fixture) in &definitions.fixtures {
+            let scope = format!("{:?}", fixture.scope).to_lowercase();
+            let description = fixture.description.as_ref().map(|text| format!(": {}", text.trim_end()));
+            lines.push(format!("{name} [{scope} scope]{}", description.unwrap_or_default()));
+        }
+    }
+    Ok(Some(print_lines(lines.iter().map(|line| inert(line)))))
 }
 
 pub fn list(prepared: &Prepared) -> Result<u8, InputError> {

@@ -1,15 +1,17 @@
 //! A run from start to finish. Every front end comes through here.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::context::{Caller, new_run};
 use super::options::Options;
 use super::prepare::Prepared;
-use super::{resume, status};
+use super::{heading, resume, status};
 use crate::event::Event;
 use crate::execute::attempt::Run;
+use crate::execute::context::Context;
 use crate::execute::leases;
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
@@ -21,13 +23,13 @@ use crate::model::file_name;
 use crate::report::failure::Rerun;
 use crate::report::files::{self, Format, ReportFiles};
 use crate::report::journal::Journal;
-use crate::report::terminal::{Terminal, slowest, warn};
+use crate::report::terminal::{Terminal, Verbosity, slowest, warn};
 use crate::report::{Reporter, acceptance, hosts};
 use crate::schedule::inbox::Inbox;
 use crate::schedule::job::Job;
 use crate::schedule::scheduler::{self, Pace};
+use crate::stored::last_failed;
 use crate::stored::results::{JOURNAL_ENDING, REPORT, keep_journal};
-use crate::stored::{last_failed, results_base};
 use crate::{interrupt, stored};
 
 /// Each worker is a thread of the runner, so without `-j` a large fleet gets no more than this.
@@ -39,7 +41,13 @@ pub fn run_on_terminal(options: &Options, prepared: &Prepared, rerun: Rerun) -> 
     let runner = Runner::new(options, prepared, prepared.jobs()?, &Caller::Direct)?;
     let out = runner.run.context.settings.out.clone();
     let mut terminal = Terminal::new(prepared.selection.cases.len(), options.reports.color.forced(), rerun, Some(out));
-    terminal.lists_cases = !options.acceptance.is_on;
+    terminal.verbosity = match options.reports.verbosity() {
+        Verbosity::Quiet | Verbosity::Normal if options.acceptance.is_on => Verbosity::EndOnly,
+        verbosity => verbosity,
+    };
+    if options.reports.verbosity() != Verbosity::Quiet {
+        terminal.event(&Event::Note(heading::of(options, prepared)));
+    }
     terminal.shown = options.reports.show.outcomes();
     Ok(status::of(&runner.go(&mut terminal)))
 }
@@ -88,7 +96,7 @@ impl<'a> Runner<'a> {
             run.context.note(format!("shuffled; to repeat this order, pass --shuffle --seed {seed}"));
         }
         if options.running.failed_first {
-            let failed = last_failed::read(&results_base());
+            let failed = last_failed::read(&options.files.results_base());
             jobs.sort_by_key(|job| !failed.contains(&job.case.id));
         }
         // Bazel takes a runner that does not touch this file for one that ignores shards.
@@ -128,6 +136,7 @@ impl<'a> Runner<'a> {
                 ..RunHeader::of_this_process(prepared.provider())
             }),
             started: Some(chrono::Utc::now()),
+            deselected: prepared.deselected,
             plan: is_whole_run.then(|| prepared.plan_record()),
             ..RunReport::default()
         };
@@ -150,10 +159,15 @@ impl<'a> Runner<'a> {
         Ok(Self { options, prepared, run, jobs, pace, surveys_libfabric, inbox, report, files, journal })
     }
 
+    pub fn context(&self) -> Arc<Context> {
+        self.run.context.clone()
+    }
+
     pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
         let Self { options, prepared, run, jobs, pace, surveys_libfabric, inbox, mut report, files, mut journal } =
             self;
         let context = &run.context;
+        let results_base = options.files.results_base();
         let started = Instant::now();
         for case in &report.cases {
             reporter.event(&Event::Finished(Box::new(case.clone())));
@@ -162,7 +176,7 @@ impl<'a> Runner<'a> {
             if let Event::Finished(case) = event {
                 // They go first, so that a case is never on record without the errors that it left.
                 keep_errors(context.take_errors(), &mut report.errors, &mut journal);
-                keep(case, &mut journal);
+                keep(case, &mut journal, &results_base);
             }
             reporter.event(event);
         });
@@ -176,10 +190,10 @@ impl<'a> Runner<'a> {
             reporter.event(&Event::Note(slowest(&report, count)));
         }
         // It is a convenience, which a read-only directory must not turn into a failure.
-        if let Err(error) = last_failed::update(&results_base(), &report.cases) {
+        if let Err(error) = last_failed::update(&results_base, &report.cases) {
             warn(&format!(
                 "warning: cannot write in {}, so --last-failed will not know this run: {error}",
-                results_base().display()
+                results_base.display()
             ));
         }
         if !journal.is_in_place() {
@@ -235,13 +249,13 @@ impl<'a> Runner<'a> {
 }
 
 /// Saves a result against the runner being killed.
-fn keep(case: &CaseResult, journal: &mut Journal) {
+fn keep(case: &CaseResult, journal: &mut Journal, results_base: &Path) {
     if let Some(news) = journal.add(case) {
         warn(&news);
     }
     if case.is_bad() {
         // A failure here shows again when the file is brought up to date at the end.
-        let _ = last_failed::add(&results_base(), &case.id);
+        let _ = last_failed::add(results_base, &case.id);
     }
 }
 
@@ -271,7 +285,7 @@ fn add_cases(report: &mut RunReport, cases: Vec<CaseResult>) {
 
 fn pace(options: &Options, spare_files: usize) -> Pace {
     let running = &options.running;
-    let wanted_workers = running.jobs.map_or(MOST_DEFAULT_WORKERS, usize::from);
+    let wanted_workers = running.workers().unwrap_or(MOST_DEFAULT_WORKERS);
     Pace {
         most_workers: wanted_workers.min(spare_files / FILES_OF_A_WORKER).max(1),
         burn_in: running.burn_in,

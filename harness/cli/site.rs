@@ -48,6 +48,8 @@ pub fn site(options: &Options) -> Result<Site, InputError> {
         client_address: commands.client_address.clone(),
         good_address: commands.good_address.clone(),
         wrapper: words("--wrapper", &commands.wrapper)?,
+        wrapped_roles: commands.wrapper_role.clone(),
+        project: options.files.root(),
         assumed_devices: options.devices.assume_devices.clone(),
         shard_index: options.selection.shard()?.index,
         runner_env: std::env::vars_os().filter_map(as_text).collect(),

@@ -8,7 +8,7 @@ use crate::model::masked;
 use crate::report::failure::Rerun;
 
 pub const HELP: &str = "Every option has a variable: --shard is FABRUN_SHARD. For an option that may repeat, \
-                        give one value a line. A flag overrides its variable.";
+                        give one value a line. A flag beats its variable, which beats fabrun.yaml.";
 
 pub fn shared_options() -> Command {
     Options::augment_args(Command::new("fabrun"))
@@ -31,16 +31,24 @@ pub fn apply(command: Command) -> Command {
     command.mut_args(|arg| {
         let is_shared = shared.get_arguments().any(|own| own.get_id() == arg.get_id());
         let Some(value) = variable(&arg).filter(|_| is_shared) else { return arg };
-        match arg.get_action() {
-            ArgAction::SetTrue if ["0", "false", "no", "off"].contains(&value.to_lowercase().as_str()) => arg,
-            ArgAction::SetTrue => arg.default_value("true"),
-            // Help must not show a variable's value, which may be a secret.
-            ArgAction::Append => arg
-                .hide_default_value(true)
-                .default_values(value.lines().filter(|line| !line.is_empty()).map(str::to_owned)),
-            _ => arg.hide_default_value(true).default_value(value),
+        if matches!(arg.get_action(), ArgAction::Append) {
+            return with_default(
+                arg,
+                &value.lines().filter(|line| !line.is_empty()).map(str::to_owned).collect::<Vec<_>>(),
+            );
         }
+        with_default(arg, &[value])
     })
+}
+
+pub fn with_default(arg: Arg, values: &[String]) -> Arg {
+    let is_on = values.iter().any(|value| !["0", "false", "no", "off"].contains(&value.to_lowercase().as_str()));
+    match arg.get_action() {
+        ArgAction::SetTrue => arg.default_value(is_on.to_string()),
+        ArgAction::Count => arg.default_value(u8::from(is_on).to_string()),
+        // Help must not show the value, which may be a secret.
+        _ => arg.hide_default_value(true).default_values(values.to_vec()),
+    }
 }
 
 /// `command`, and the options from flags and variables alike that decide how one case runs.

@@ -1,6 +1,8 @@
 //! What all parts of a run share.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -8,6 +10,7 @@ use super::settings::Settings;
 use crate::agent::protocol::Program;
 use crate::event::{Event, Notify};
 use crate::host::fleet::Fleet;
+use crate::model::bundle::Bundle;
 use crate::model::part::Part;
 use crate::plan::launch::Launch;
 use crate::plan::site::Site;
@@ -23,6 +26,10 @@ pub struct Context {
     pub notify: Notify,
     /// By the program and its host, so that a later health test can tell how counters have risen.
     pub readings: Mutex<HashMap<String, LatestReadings>>,
+    /// By the paths that they hold.
+    pub bundles: Mutex<HashMap<Vec<PathBuf>, Arc<Bundle>>>,
+    /// Set once a process has gone under the debugger.
+    pub is_debugger_started: AtomicBool,
     /// What fails the run apart from its cases.
     errors: Mutex<Vec<String>>,
     mentioned: Mutex<HashSet<String>>,
@@ -43,6 +50,8 @@ impl Context {
             definitions,
             notify,
             readings: Mutex::default(),
+            bundles: Mutex::default(),
+            is_debugger_started: AtomicBool::new(false),
             errors: Mutex::default(),
             mentioned: Mutex::default(),
         }
@@ -76,7 +85,7 @@ impl Context {
             env: launch.env.clone().into_iter().collect(),
             cwd: launch.cwd.clone(),
             binpath: self.site.hosts[launch.placement.host].binpath.clone(),
-            watch: None,
+            ..Program::default()
         }
     }
 }

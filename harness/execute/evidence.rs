@@ -12,7 +12,7 @@ use crate::host::fleet::Fleet;
 use crate::host::query;
 use crate::model::ProcessState;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 /// A debugger is slow, so of a larger group only so many get their stacks read.
 const MAX_STACKS: usize = 64;
 const MAX_REPORTED_CHARS: usize = 8000;
@@ -54,9 +54,16 @@ pub fn gather(fleet: &Fleet, processes: &mut [Process], positions: &[usize]) -> 
         if let Err(error) = std::fs::write(process.log.with_extension("hang.log"), &text) {
             warnings.push(format!("cannot write the stacks of {}: {error}", process.name));
         }
-        process.hang = Some(text.chars().take(MAX_REPORTED_CHARS).collect());
+        process.hang = Some(for_report(&text));
     }
     warnings
+}
+
+pub fn for_report(stacks: &str) -> String {
+    match stacks.char_indices().nth(MAX_REPORTED_CHARS) {
+        Some((cut, _)) => format!("{}\n[the rest is in a file beside the log]", &stacks[..cut]),
+        None => stacks.to_owned(),
+    }
 }
 
 fn ask(fleet: &Fleet, host: usize, command: &str, about: &[Hung]) -> Result<String, HostError> {

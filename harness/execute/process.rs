@@ -1,5 +1,6 @@
 //! One process that a case or a fixture has started.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
@@ -46,10 +47,16 @@ pub struct Listener {
     /// Until it has been seen.
     pub ready: Option<Pattern>,
     pub news: Sender<ProcessNews>,
+    /// Its output is a debugger's screen, and goes to the user's as it is.
+    pub is_on_screen: bool,
 }
 
 impl Observer for Listener {
     fn output(&mut self, stream: Stream, bytes: &[u8]) {
+        if self.is_on_screen {
+            // Without a screen, the end of the user's input ends the debugger.
+            let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+        }
         self.capture.add(stream, bytes);
         if self.ready.as_ref().is_some_and(|pattern| self.capture.has_shown(pattern)) {
             self.ready = None;
@@ -79,6 +86,8 @@ pub struct Process {
     pub is_dismissed: bool,
     /// Set when it exits, or when fabrun decides to end it.
     pub ending: Option<Ending>,
+    /// Until then, when it started.
+    pub ended_at: Instant,
     pub exit: Option<Exit>,
     /// None of its descendants is left.
     pub is_gone: bool,
@@ -86,6 +95,7 @@ pub struct Process {
     pub has_survived: bool,
     /// Its state and stacks when it timed out.
     pub hang: Option<String>,
+    pub backtrace: Option<String>,
 }
 
 impl Process {
@@ -107,10 +117,12 @@ impl Process {
             is_attached: false,
             is_dismissed: false,
             ending: None,
+            ended_at: Instant::now(),
             exit: None,
             is_gone: false,
             has_survived: false,
             hang: None,
+            backtrace: None,
         }
     }
 
@@ -138,7 +150,7 @@ impl Process {
     }
 
     /// Why its log is not whole, if it is not.
-    pub fn take_write_error(&self) -> Option<std::io::Error> {
+    pub fn take_write_error(&self) -> Option<io::Error> {
         lock(&self.listener).capture.write_error.take()
     }
 
@@ -146,7 +158,7 @@ impl Process {
         let (exit_code, status) = match (self.ending, self.exit) {
             (Some(Ending::TimedOut(_) | Ending::Idle(_)), _) => (Some(TIMEOUT), format!("timeout (exit {TIMEOUT})")),
             (_, Some(exit)) if self.is_dismissed => (Some(exit.code()), "ended by its launcher".to_owned()),
-            (Some(Ending::Exited(exit)), _) => (Some(exit.code()), exit.to_string()),
+            (Some(Ending::Exited(exit)), _) => (Some(exit.code()), exit.describe(self.launch.exits_with_errno)),
             (_, Some(exit)) => (Some(exit.code()), "stopped by fabrun".to_owned()),
             (_, None) => (None, "no exit status".to_owned()),
         };
@@ -157,6 +169,7 @@ impl Process {
             status: Some(status),
             log: Some(self.log.clone()),
             hang: self.hang.clone(),
+            backtrace: self.backtrace.clone(),
             output: capture.excerpt(),
             may_have_metric_lines: capture.has_at_sign,
             ..self.launch.record(site)

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use super::abort::Abort;
 use super::capture::Capture;
 use super::context::Context;
+use super::crash::{Backtrace, MOST_BACKTRACES};
+use super::debugger::{self, Keyboard};
 use super::evidence;
 use super::process::{Listener, Process, ProcessNews, Watch};
 use super::settings::TimeLimits;
@@ -49,6 +51,13 @@ pub struct ProcessSet {
     pub all: Vec<Process>,
     /// Positions, in the order in which the processes ended.
     pub ended: Vec<usize>,
+    /// The position of the process that has failed its case, where that is known.
+    pub culprit: Option<usize>,
+    /// The position of the one under a debugger.
+    pub debugged: Option<usize>,
+    keyboard: Option<Keyboard>,
+    /// By position.
+    backtraces: Vec<(usize, Backtrace)>,
     pub warnings: Vec<String>,
     sender: Sender<ProcessNews>,
     news: Receiver<ProcessNews>,
@@ -67,6 +76,10 @@ impl ProcessSet {
             leased_links: HashMap::new(),
             all: Vec::new(),
             ended: Vec::new(),
+            culprit: None,
+            debugged: None,
+            keyboard: None,
+            backtraces: Vec::new(),
             warnings: Vec::new(),
             sender,
             news,
@@ -88,9 +101,12 @@ impl ProcessSet {
         let log = self.logs.join(format!("{}.log", file_name(&name)));
         let file = std::fs::create_dir_all(&self.logs).and_then(|()| std::fs::File::create(&log));
         let file = file.map_err(|error| Abort::cannot_write(&log, &error))?;
-        let mut capture = Capture::new(file, watch.patterns.into_iter().chain(watch.ready.clone()));
+        let debugger = debugger::take(&self.context, &launch)?;
+        let is_debugged = debugger.is_some();
+        let patterns = watch.patterns.into_iter().chain(watch.ready.clone());
+        let mut capture = Capture::new(file, patterns.chain(is_debugged.then(debugger::program_start)));
         capture.readers = watch.readers;
-        if self.context.settings.nocapture {
+        if self.context.settings.nocapture && !is_debugged {
             let notify = self.context.notify.clone();
             let source = format!("{} {name}", self.owner);
             capture.readers.push(Box::new(move |_, line| {
@@ -98,15 +114,23 @@ impl ProcessSet {
             }));
         }
         let position = self.all.len();
-        let listener = Listener { capture, position, ready: watch.ready, news: self.sender.clone() };
+        let listener =
+            Listener { capture, position, ready: watch.ready, news: self.sender.clone(), is_on_screen: is_debugged };
         let listener = Arc::new(Mutex::new(listener));
         let host = &self.context.fleet[launch.placement.host];
         tracing::debug!(owner = self.owner, name, host = host.name(), program = launch.program, "starting");
-        let program = Program { watch: watch.socket, ..self.context.program_of(&launch) };
+        let wants_core = self.context.settings.wants_backtraces && launch.is_of_test && !is_debugged;
+        let program =
+            Program { watch: watch.socket, wants_core, ..debugger.unwrap_or_else(|| self.context.program_of(&launch)) };
         if let Some(lost) = self.leased_links.get(host.name()).and_then(|link| link.loss()) {
             return Err(lost.clone().into());
         }
         let remote = host.link()?.start(|id| request(id, program), listener.clone())?;
+        if is_debugged {
+            let no_keyboard = |error| Abort::error(Cause::Io, format!("cannot use the terminal: {error}"));
+            self.keyboard = Some(Keyboard::connect(&remote).map_err(no_keyboard)?);
+            self.debugged = Some(position);
+        }
         self.all.push(Process::new(launch, name, log, remote, listener));
         Ok(position)
     }
@@ -131,6 +155,11 @@ impl ProcessSet {
         let server = self.start(launch, Watch { socket, ready: ready.output.clone(), ..watch })?;
         let patience = ready.after.map(|after| after.0);
         let is_awaited = ready.socket || ready.output.is_some() || patience.is_some_and(|after| !after.is_zero());
+        // Its time begins when the user lets it run.
+        if self.debugged == Some(server) && patience.is_some() {
+            let start = debugger::program_start();
+            self.wait(None, |set| set[server].is_ready || set[server].has_ended() || set[server].has_shown(&start))?;
+        }
         if !is_awaited || !self.wait(patience, |set| set[server].is_ready || set[server].is_gone || is_hopeless(set))? {
             self.all[server].is_ready = true;
         }
@@ -188,6 +217,10 @@ impl ProcessSet {
     }
 
     fn overdue(&self) -> Option<Ending> {
+        // Its partners have no time limit, and may wait for ever for a program that has never run.
+        if let Some(debugger) = self.debugged.map(|position| &self[position]) {
+            return (debugger.has_ended() && debugger.ended_at.elapsed() >= PARTNER_GRACE).then_some(Ending::Stopped);
+        }
         if let Some(limit) = self.limits.timeout
             && self.started.elapsed() >= limit
         {
@@ -210,6 +243,10 @@ impl ProcessSet {
             Ok(ProcessEvent::Gone) => process.is_gone = true,
             Ok(ProcessEvent::Exited(exit)) => {
                 process.exit = Some(exit);
+                if exit.is_crash() && process.launch.is_of_test && self.context.settings.wants_backtraces {
+                    let backtrace = Backtrace::begin(&self.context, process, self.backtraces.len() < MOST_BACKTRACES);
+                    self.backtraces.extend(backtrace.map(|backtrace| (position, backtrace)));
+                }
                 self.conclude(position, Ending::Exited(exit));
             }
             Ok(ProcessEvent::Broken(why)) => {
@@ -229,6 +266,7 @@ impl ProcessSet {
     fn conclude(&mut self, position: usize, ending: Ending) {
         if !self.all[position].has_ended() {
             self.all[position].ending = Some(ending);
+            self.all[position].ended_at = Instant::now();
             self.ended.push(position);
         }
     }
@@ -236,6 +274,14 @@ impl ProcessSet {
     /// Ends these processes and all their descendants, and waits until they are gone. Those that were
     /// still running count as having ended with `ending`.
     pub fn stop(&mut self, positions: &[usize], ending: Ending) -> Result<(), Abort> {
+        // Whatever its partners have done, the debugger is the user's to end.
+        if let Some(debugger) = self.debugged.filter(|it| positions.contains(it)) {
+            while !self[debugger].has_ended()
+                && interrupt::signal().is_none()
+                && self.take_news(interrupt::POLL).is_ok()
+            {}
+            self.keyboard = None;
+        }
         let mut grace = self.context.settings.grace;
         if interrupt::signal().is_some() {
             grace = grace.min(INTERRUPTED_GRACE);
@@ -275,7 +321,14 @@ impl ProcessSet {
 
     /// Ends all that is left, and checks that the logs are whole.
     pub fn finish(&mut self) -> Result<(), Abort> {
-        self.stop_from(0, Ending::Stopped)?;
+        let stopped = self.stop_from(0, Ending::Stopped);
+        for (position, backtrace) in std::mem::take(&mut self.backtraces) {
+            let process = &mut self.all[position];
+            if let Err(error) = backtrace.finish(process) {
+                self.warnings.push(format!("cannot write the backtrace of {}: {error}", process.name));
+            }
+        }
+        stopped?;
         if let Some(survivor) = self.all.iter().find(|process| process.has_survived) {
             let host = self.context.fleet[survivor.launch.placement.host].name();
             let reason = format!("a process of {} on {host} survived SIGKILL and may still be running", survivor.name);
@@ -290,7 +343,12 @@ impl ProcessSet {
     }
 
     pub fn records(&self) -> Vec<ProcessRecord> {
-        self.all.iter().map(|process| process.record(&self.context.site)).collect()
+        let mut records: Vec<ProcessRecord> =
+            self.all.iter().map(|process| process.record(&self.context.site)).collect();
+        if let Some(culprit) = self.culprit.filter(|_| records.len() > 1) {
+            records[culprit].is_culprit = true;
+        }
+        records
     }
 }
 

@@ -6,6 +6,7 @@ use super::abort::Abort;
 use super::context::Context;
 use super::devices;
 use super::facts::Facts;
+use super::files;
 use crate::agent::protocol::Program;
 use crate::host::handle::Host;
 use crate::model::exit::{ENODATA, Exit};
@@ -127,7 +128,7 @@ impl Requirements<'_> {
 
     fn needs(&self, placement: Placement) -> Result<Needs, Abort> {
         let commands = Commands { site: &self.context.site, case: self.case, placements: self.placements };
-        let mut launch = commands.preview(placement)?;
+        let mut launch = commands.preview_in(placement, files::copy_on(self.context, self.case, placement.host)?)?;
         if self.case.uses.program_dir
             && let Some(path) = self.context.fleet[placement.host].find(&self.own_program(&launch))?
         {

@@ -7,6 +7,7 @@ use super::attempt::Attempt;
 use super::context::Context;
 use super::devices::wait_for_neuron_devices;
 use super::facts::Facts;
+use super::files;
 use super::fixtures::case::CaseFixtures;
 use super::fixtures::instance::TearDownError;
 use super::leases::{Held, HostUse, Wanted};
@@ -52,6 +53,7 @@ impl Reservation {
         let mut held = wanted.acquire(attempt.assignment.patience)?;
         for (grant, placement) in held.grants.iter_mut().zip(placements) {
             grant.program_dir.clone_from(&directories[&(placement.host, placement.role)]);
+            grant.project = files::copy_on(context, case, placement.host)?;
         }
         let reservation = Self {
             context: context.clone(),
@@ -158,6 +160,10 @@ fn wind_up(
         let host = processes.context.fleet[process.launch.placement.host].name().to_owned();
         let message = format!("a process of {} survived SIGKILL", process.name);
         result.findings.push(Finding::new(Subject::Host, vec![host], Code::Unkillable, message));
+    }
+    // The debugger's exit says nothing of its program.
+    if processes.debugged.is_some() {
+        return Err(Abort::Interrupted);
     }
     let verdict = verdict?;
     finished?;

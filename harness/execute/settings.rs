@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::file_name;
 use crate::model::judge::Rules;
+use crate::model::{Role, file_name};
 use crate::plan::resolved::Resolved;
 use crate::stored::Earlier;
 
@@ -32,6 +32,10 @@ pub struct Settings {
     /// A missing program is then an error and not a skip.
     pub user_selected: bool,
     pub nocapture: bool,
+    /// A crash leaves a core for its backtrace, where a host would write none.
+    pub wants_backtraces: bool,
+    /// Set under `fabrun debug`, which has no time limits.
+    pub debugging: Option<Debugging>,
     /// The run is `fabrun accept`.
     pub is_acceptance: bool,
     /// What benchmarks are held to.
@@ -43,6 +47,16 @@ pub struct Settings {
     pub tolerance_percent: Option<f64>,
     /// The run's own directory.
     pub out: PathBuf,
+}
+
+/// Which process goes under a debugger.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Debugging {
+    pub role: Role,
+    /// Without one, the first of the role.
+    pub rank: Option<usize>,
+    /// The words before the program.
+    pub debugger: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -63,7 +77,7 @@ impl Settings {
     /// A time limit under `--timeout-scale`. As for GNU timeout, zero is no limit.
     pub fn scaled(&self, limit: Duration) -> Option<Duration> {
         let scaled = limit.mul_f64(self.timeout_scale);
-        if scaled.is_zero() { None } else { Some(scaled) }
+        if scaled.is_zero() || self.debugging.is_some() { None } else { Some(scaled) }
     }
 
     pub fn time_limits(&self, case: &Resolved) -> TimeLimits {
@@ -81,6 +95,8 @@ impl Settings {
             skip_codes: case.skip_codes.clone(),
             abandoned_codes: case.abandoned_codes.clone(),
             unanimous_skip: self.unanimous_skip,
+            expected_codes: case.expected_codes(),
+            exits_with_errno: case.test.convention.exits_with_errno,
         }
     }
 }

@@ -45,6 +45,12 @@ pub struct ProcessRecord {
     /// Its state and stacks when it timed out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hang: Option<String>,
+    /// Its stacks when it crashed, or why there are none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backtrace: Option<String>,
+    /// Of a server and its clients, this one failed first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_culprit: bool,
     /// Its output has the sign with which a `@fabrun` line begins.
     #[serde(skip)]
     pub(crate) may_have_metric_lines: bool,

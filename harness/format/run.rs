@@ -140,6 +140,9 @@ pub struct RunReport {
     pub plan: Option<PlanRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+    /// How many of the project's cases the selection has left out, if any. It is not known where one case is named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deselected: Option<usize>,
     /// Absent from a plan.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<HostRecord>,

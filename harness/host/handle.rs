@@ -13,6 +13,7 @@ use crate::agent::protocol::{Program, Reply, Request};
 use crate::format::run::RetryCounts;
 use crate::interrupt;
 use crate::model::Memory;
+use crate::model::bundle::Bundle;
 use crate::model::devices::{Inventory, TroubleKind};
 use crate::model::exit::Exit;
 use crate::plan::hosts::spec::HostSpec;
@@ -45,6 +46,8 @@ pub struct Host {
     programs: Memo<Option<String>>,
     answers: Memo<Answer>,
     inventories: Memo<Arc<Inventory>>,
+    /// The directory of each bundle of files, by its digest.
+    bundles: Memo<String>,
 }
 
 /// How the connection to a host stands, and has fared.
@@ -83,6 +86,7 @@ impl Host {
             programs: Memo::default(),
             answers: Memo::default(),
             inventories: Memo::default(),
+            bundles: Memo::default(),
         }
     }
 
@@ -223,7 +227,7 @@ impl Host {
             env: program.env.iter().filter(|(name, _)| name == "PATH").cloned().collect(),
             cwd: program.cwd.clone(),
             binpath: program.binpath.clone(),
-            watch: None,
+            ..Program::default()
         };
         self.programs.get(format!("{wanted:?}"), || match self.link()?.ask(|id| Request::Find(id, wanted))? {
             (_, Reply::Found(path)) => Ok(path),
@@ -238,6 +242,23 @@ impl Host {
     /// Runs a command the first time, and remembers its answer.
     pub fn ask_once(&self, program: &Program) -> Result<Answer, HostError> {
         self.answers.get(format!("{program:?}"), || self.ask(program))
+    }
+
+    /// The directory that holds these files. They are sent only if no earlier run has left them there.
+    pub fn receive(&self, bundle: &Bundle) -> Result<String, HostError> {
+        self.bundles.get(bundle.digest.clone(), || {
+            let mut program = self.program([OWN_NAME, "files", &bundle.digest]);
+            let mut answer = self.ask(&program)?;
+            if answer.exit == Exit::SUCCESS && answer.stdout.is_empty() {
+                program.argv.push(format!("--receive={}", bundle.bytes.len()));
+                answer = query::feed(&self.link()?, program, &bundle.bytes, QUERY_TIMEOUT)?;
+            }
+            if answer.exit != Exit::SUCCESS {
+                let why = format!("cannot copy `files`: {}", answer.summary());
+                return Err(HostError::Refused { host: self.spec.name.clone(), why });
+            }
+            Ok(answer.text().trim_end_matches('\n').to_owned())
+        })
     }
 
     /// Says that its binpath is no directory, if so.

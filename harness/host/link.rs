@@ -270,6 +270,12 @@ impl RemoteProcess {
         self.link.send(&Request::Admit(self.id));
     }
 
+    /// For a program that takes input. It can outlive this, and is then not heard.
+    pub fn input(&self) -> impl Fn(&[u8]) + Send + use<> {
+        let (link, id) = (self.link.clone(), self.id);
+        move |bytes| bytes.chunks(READ_BYTES).for_each(|chunk| link.send(&Request::Input(id, chunk.to_vec().into())))
+    }
+
     pub fn signal(&self, signal: i32) {
         self.link.send(&Request::Signal(self.id, signal));
     }

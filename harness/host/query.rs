@@ -64,11 +64,27 @@ pub fn run(link: &Arc<Link>, program: Program, limit: Duration) -> Result<Answer
 
 /// Keeps about `most_bytes` of each stream.
 pub fn run_up_to(link: &Arc<Link>, program: Program, limit: Duration, most_bytes: usize) -> Result<Answer, HostError> {
+    converse(link, program, &[], limit, most_bytes)
+}
+
+/// Gives the command these bytes as its input, whose end it must know by itself.
+pub fn feed(link: &Arc<Link>, program: Program, input: &[u8], limit: Duration) -> Result<Answer, HostError> {
+    converse(link, Program { takes_input: true, ..program }, input, limit, MAX_ANSWER_BYTES)
+}
+
+fn converse(
+    link: &Arc<Link>,
+    program: Program,
+    input: &[u8],
+    limit: Duration,
+    most_bytes: usize,
+) -> Result<Answer, HostError> {
     let command = join_words(&program.argv);
     tracing::debug!(host = link.host, program = program.argv.first(), "asking");
     let (sender, events) = mpsc::channel();
     let collector = Arc::new(Mutex::new(Collector { streams: Default::default(), most_bytes, events: sender }));
-    let _process = link.start(|id| Request::Spawn(id, program), collector.clone())?;
+    let process = link.start(|id| Request::Spawn(id, program), collector.clone())?;
+    process.input()(input);
     let mut deadline = Instant::now() + limit;
     let mut pauses = Pauses::new();
     while Instant::now() < deadline {

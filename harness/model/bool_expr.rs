@@ -49,6 +49,28 @@ impl std::str::FromStr for BoolExpr {
     }
 }
 
+impl std::fmt::Display for BoolExpr {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.in_words(false))
+    }
+}
+
+impl BoolExpr {
+    fn in_words(&self, is_operand: bool) -> String {
+        let (parts, operator) = match self {
+            Self::Word(word) => return word.clone(),
+            Self::Not(inner) => return format!("not {}", inner.in_words(true)),
+            Self::All(parts) => (parts, " and "),
+            Self::Any(parts) => (parts, " or "),
+        };
+        if let [only] = &parts[..] {
+            return only.in_words(is_operand);
+        }
+        let joined = parts.iter().map(|part| part.in_words(true)).collect::<Vec<_>>().join(operator);
+        if is_operand { format!("({joined})") } else { joined }
+    }
+}
+
 type Tokens<'a> = std::iter::Peekable<std::str::SplitWhitespace<'a>>;
 
 fn any(tokens: &mut Tokens, depth: usize) -> Result<BoolExpr, Mistake> {

@@ -28,6 +28,9 @@ pub struct Rules {
     pub abandoned_codes: Vec<i32>,
     /// A case skips only when all of its processes give the same skip code.
     pub unanimous_skip: bool,
+    /// Exit codes that some role's `expect_exit` lets pass. Whether the right process gave one is judged with its output.
+    pub expected_codes: Vec<i32>,
+    pub exits_with_errno: bool,
 }
 
 impl Rules {
@@ -43,14 +46,16 @@ impl Rules {
             Exit::Code(TIMEOUT) => Cause::Timeout,
             Exit::Code(_) => Cause::ExitCode,
         };
+        let words = exit.describe(self.exits_with_errno);
         match (exit, self.skip_code(ending)) {
+            _ if self.expected_codes.contains(&exit.code()) => Verdict::pass(),
             (Exit::Code(ENODATA), _) if self.negative => Verdict::pass(),
-            _ if self.negative => Verdict::fail(cause, format!("{exit}, but a negative test must give ENODATA")),
+            _ if self.negative => Verdict::fail(cause, format!("{words}, but a negative test must give ENODATA")),
             (Exit::SUCCESS, _) => Verdict::pass(),
             (_, Some(ENODATA)) => Verdict::skip(Cause::Enodata, "ENODATA"),
             (_, Some(ENOSYS)) => Verdict::skip(Cause::Enosys, "ENOSYS"),
             (_, Some(code)) => Verdict::skip(Cause::SkipCode, format!("exit {code}")),
-            (_, None) => Verdict::fail(cause, exit.to_string()),
+            (_, None) => Verdict::fail(cause, words),
         }
     }
 
@@ -58,7 +63,7 @@ impl Rules {
     pub fn skip_code(&self, ending: Ending) -> Option<i32> {
         let Ending::Exited(Exit::Code(code @ 1..)) = ending else { return None };
         let skips = code == ENODATA || code == ENOSYS || self.skip_codes.contains(&code);
-        if !skips || self.strict || self.negative {
+        if !skips || self.strict || self.negative || self.expected_codes.contains(&code) {
             return None;
         }
         // A program that returns the negative errno exits with 256 minus it.

@@ -1,6 +1,7 @@
 //! The vocabulary that every stage shares. Nothing here does input or output.
 
 pub mod bool_expr;
+pub mod bundle;
 pub mod devices;
 pub mod exit;
 pub mod finding;
@@ -20,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a process does in its case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {

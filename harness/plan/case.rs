@@ -40,6 +40,19 @@ impl Case {
         self.marks().collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
     }
 
+    pub fn has_files(&self) -> bool {
+        self.layers.iter().any(|layer| !layer.files.is_empty())
+    }
+
+    /// The names of its programs, as far as they are known before it is placed.
+    pub fn programs(&self) -> impl Iterator<Item = String> {
+        [Role::Host, Role::Server, Role::Client].into_iter().filter_map(|role| {
+            let command = self.layers.iter().rev().find_map(|layer| layer.command_for(role))?;
+            let program = command.0.first()?.template.fill(&self.scope).ok()?;
+            Some(program.rsplit('/').next()?.to_owned())
+        })
+    }
+
     pub fn provider(&self) -> String {
         self.scope.get("provider").map(print).unwrap_or_default()
     }

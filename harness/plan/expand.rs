@@ -23,6 +23,8 @@ pub const MAX_CASES: usize = 1_000_000;
 /// The flags that decide which cases exist.
 #[derive(Debug, Clone, Default)]
 pub struct Inputs {
+    /// The project's directory, from the root.
+    pub project: String,
     pub provider: Option<String>,
     pub marks: Option<BoolExpr>,
     pub vars: Vec<(String, Scalar)>,
@@ -34,7 +36,8 @@ impl Inputs {
     /// The vars and the provider. `own` are a test's vars, which only flags override.
     pub fn scope(&self, fixtures: &Fixtures, own: &IndexMap<String, Scalar>) -> Scope {
         let vars = fixtures.vars.iter().chain(own).chain(self.vars.iter().map(|(name, value)| (name, value)));
-        let vars = Scope::default().with(vars.map(|(name, value)| (name.as_str(), scalar_value(value))));
+        let weakest = Scope::default().with([("project", self.project.as_str().into())]);
+        let vars = weakest.with(vars.map(|(name, value)| (name.as_str(), scalar_value(value))));
         let provider = self.provider.as_ref().or(fixtures.providers.default.as_ref());
         vars.with([("vars", vars.to_value()), ("provider", provider.cloned().unwrap_or_default().into())])
     }

@@ -1,6 +1,7 @@
 //! From a case to the exact processes that it launches.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -53,6 +54,8 @@ pub struct Grant {
     pub tmp: String,
     /// The directory that the test's program is in.
     pub program_dir: String,
+    /// The host's copy of the case's `files`.
+    pub project: Option<String>,
     pub device: Option<DeviceRecord>,
     pub pinning: Pinning,
     /// Each fixture's name and values.
@@ -72,6 +75,9 @@ pub struct Launch {
     pub env: IndexMap<String, String>,
     pub cwd: Option<String>,
     pub grant: Grant,
+    /// It is no fixture's and no launcher's.
+    pub is_of_test: bool,
+    pub exits_with_errno: bool,
 }
 
 impl Launch {
@@ -79,7 +85,16 @@ impl Launch {
     pub fn helper(host: usize, argv: Vec<String>, env: IndexMap<String, String>) -> Self {
         let placement = Placement::new(Role::Host, host, Memory::Host);
         let program = argv.first().cloned().unwrap_or_default();
-        Self { placement, program, argv, env, cwd: None, grant: Grant::default() }
+        Self {
+            placement,
+            program,
+            argv,
+            env,
+            cwd: None,
+            grant: Grant::default(),
+            is_of_test: false,
+            exits_with_errno: false,
+        }
     }
 
     pub fn is_run_from(&self, directory: &str) -> bool {
@@ -102,6 +117,8 @@ impl Launch {
             log: None,
             output: String::new(),
             hang: None,
+            backtrace: None,
+            is_culprit: false,
             may_have_metric_lines: false,
         }
     }
@@ -123,7 +140,13 @@ impl Commands<'_> {
 
     /// A launch with stand-ins for what only a host can grant.
     pub fn preview(&self, placement: Placement) -> Result<Launch, InputError> {
+        self.preview_in(placement, None)
+    }
+
+    /// The same on a host that has a copy of the case's files.
+    pub fn preview_in(&self, placement: Placement, project: Option<String>) -> Result<Launch, InputError> {
         let mut grant = Grant {
+            project,
             port: 20000,
             tmp: "/tmp/fabrun-case".to_owned(),
             program_dir: self.site.hosts[placement.host].binpath.clone().unwrap_or("BINPATH".to_owned()),
@@ -179,7 +202,7 @@ impl Commands<'_> {
         let server_address = on_interface(server).or(site.server_address.as_deref()).unwrap_or(address_of(server));
         let forbids_output = self.case.specs(placement.role).any(|spec| !spec.forbid_output.is_empty());
         let own = process_scope(self.case, placement.role, placement.memory, placement.rank, self.placements.len());
-        own.with(grant.fixtures.iter().cloned()).with([
+        site.with_project(own, grant.project.as_deref()).with(grant.fixtures.iter().cloned()).with([
             ("port", Value::from(grant.port)),
             ("local_rank", placement.numbers.local_rank.into()),
             ("local_world_size", placement.numbers.local_size.into()),
@@ -223,14 +246,29 @@ impl Commands<'_> {
             Role::Server | Role::Client => &site.server_args,
             Role::Host | Role::Rank => &[],
         };
-        let argv = [&site.wrapper, std::slice::from_ref(&program), arguments, from_flags].concat();
+        let argv = [site.wrapper_of(placement.role), std::slice::from_ref(&program), arguments, from_flags].concat();
 
         let mut env = self.given_env(placement, &grant, &scope);
         for (name, value) in specs.iter().flat_map(|spec| &spec.env) {
             env.insert(name.clone(), value.fill(&scope)?);
         }
         let cwd = specs.iter().rev().find_map(|spec| spec.cwd.as_ref()).map(|cwd| cwd.fill(&scope)).transpose()?;
-        Ok(Launch { placement, program, argv, env, cwd, grant })
+        // Its files are then at the same relative paths on every host.
+        let among_files = case.has_files().then(|| grant.project.as_ref().map_or(site.project.clone(), PathBuf::from));
+        let cwd = match among_files {
+            Some(project) => Some(project.join(cwd.unwrap_or_default()).display().to_string()),
+            None => cwd,
+        };
+        Ok(Launch {
+            placement,
+            program,
+            argv,
+            env,
+            cwd,
+            grant,
+            is_of_test: true,
+            exits_with_errno: convention.exits_with_errno,
+        })
     }
 
     /// The variables that the test's own `env` may replace.

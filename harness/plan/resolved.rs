@@ -30,6 +30,8 @@ pub struct Resolved {
     pub is_busy: bool,
     pub fixed_ports: Vec<u16>,
     pub ready: Option<Ready>,
+    /// Some process must exit with one of these, if there are any.
+    pub expected_exits: Vec<i32>,
     /// Some process must print each of these, and of ranks every one.
     pub expected_output: Vec<Pattern>,
     pub assertions: Vec<Expr>,
@@ -49,6 +51,8 @@ pub struct Placeholders {
 #[derive(Debug, Default)]
 pub struct RoleKeys {
     pub may_fail: bool,
+    /// Each process of the role must exit with one of these, if there are any.
+    pub expected_exits: Vec<i32>,
     /// Each process of the role must print each of these.
     pub expected_output: Vec<Pattern>,
     pub forbidden_output: Vec<Pattern>,
@@ -58,7 +62,6 @@ impl Resolved {
     pub fn new(case: Case) -> Self {
         let keys = case.common_keys();
         let fixed_ports: BTreeSet<u16> = keys.all(|spec| spec.ports.to_vec());
-        let codes = |codes: &[u8]| codes.iter().map(|&code| i32::from(code)).collect::<Vec<_>>();
         Self {
             timeout: keys.last(|spec| spec.timeout).map(|limit| limit.0),
             timeout_at_least: keys.last(|spec| spec.timeout_at_least).map(|limit| limit.0),
@@ -73,6 +76,7 @@ impl Resolved {
             is_busy: keys.is_on(|spec| spec.busy),
             fixed_ports: fixed_ports.into_iter().collect(),
             ready: keys.last(|spec| spec.ready.as_ref()).map(|written| Ready::of(Some(written))),
+            expected_exits: keys.last(|spec| spec.expect_exit.as_deref().map(|it| codes(it))).unwrap_or_default(),
             expected_output: keys.all(|spec| spec.expect_output.to_vec()),
             assertions: keys.all(|spec| spec.assert.to_vec()),
             remedy: keys.last(|spec| spec.remedy.clone()),
@@ -95,6 +99,16 @@ impl Resolved {
         }
     }
 
+    fn exits_of(&self, role: Role) -> Vec<i32> {
+        let mut own = self.layers.iter().filter_map(|layer| layer.only_for(role)?.expect_exit.as_ref());
+        own.next_back().map(|it| codes(it)).unwrap_or_default()
+    }
+
+    /// Those that pass for any of its processes.
+    pub fn expected_codes(&self) -> Vec<i32> {
+        [self.expected_exits.clone(), self.exits_of(Role::Server), self.exits_of(Role::Client)].concat()
+    }
+
     pub fn role_keys(&self, role: Role) -> RoleKeys {
         let expected_output = if role == Role::Rank {
             self.expected_output.clone()
@@ -104,6 +118,7 @@ impl Resolved {
         };
         RoleKeys {
             may_fail: self.specs(role).filter_map(|spec| spec.allow_failure).last().unwrap_or(false),
+            expected_exits: self.exits_of(role),
             expected_output,
             forbidden_output: self.specs(role).flat_map(|spec| spec.forbid_output.to_vec()).collect(),
         }
@@ -116,6 +131,10 @@ impl Deref for Resolved {
     fn deref(&self) -> &Case {
         &self.case
     }
+}
+
+fn codes(codes: &[u8]) -> Vec<i32> {
+    codes.iter().map(|&code| i32::from(code)).collect()
 }
 
 fn placeholders(case: &Case) -> Placeholders {

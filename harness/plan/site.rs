@@ -1,11 +1,15 @@
 //! The hosts of a run, and the flags that shape commands.
 
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
+use minijinja::Value;
 
 use super::case::Case;
 use super::demand::HostChoices;
 use super::hosts::spec::HostSpec;
-use crate::model::Memory;
+use crate::model::{Memory, Role};
+use crate::suite::template::Scope;
 
 #[derive(Debug, Clone, Default)]
 pub struct Site {
@@ -22,6 +26,10 @@ pub struct Site {
     pub good_address: Option<String>,
     /// A command that every test program is run under.
     pub wrapper: Vec<String>,
+    /// The roles that get the wrapper. Without any, all do.
+    pub wrapped_roles: Vec<Role>,
+    /// The project's directory on this machine, from the root.
+    pub project: PathBuf,
     pub assumed_devices: Vec<(Memory, usize)>,
     pub shard_index: usize,
     /// The runner's own environment, for `pass_env`.
@@ -29,6 +37,20 @@ pub struct Site {
 }
 
 impl Site {
+    pub fn wrapper_of(&self, role: Role) -> &[String] {
+        if self.wrapped_roles.is_empty() || self.wrapped_roles.contains(&role) { &self.wrapper } else { &[] }
+    }
+
+    /// Makes `{{project}}` a host's copy, unless a suite has given that name to something of its own.
+    pub fn with_project(&self, scope: Scope, copy: Option<&str>) -> Scope {
+        match copy {
+            Some(copy) if scope.get("project").and_then(Value::as_str) == self.project.to_str() => {
+                scope.with([("project", copy.into())])
+            }
+            _ => scope,
+        }
+    }
+
     pub fn is_local(&self) -> bool {
         self.hosts.iter().all(|host| host.destination.is_none())
     }

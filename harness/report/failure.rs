@@ -10,6 +10,8 @@ use crate::model::join_words;
 use crate::model::verdict::Cause;
 
 const TAIL_LINES: usize = 20;
+const STACK_LINES: usize = 40;
+const LINE_CHARS: usize = 500;
 /// Of a large group of ranks, only this many are shown, failed ones first.
 const SHOWN_PROCESSES: usize = 8;
 
@@ -23,24 +25,40 @@ impl Rerun {
     }
 }
 
-pub fn describe(case: &CaseResult, rerun: &Rerun) -> String {
-    let mut text = format!("{}\n{}", case.reason, measurements(case));
+/// How much of a process's output is shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Brief,
+    /// All that the report has.
+    Full,
+}
+
+/// A failed case's processes, with the one that has caused the failure first.
+pub fn culprit_first(case: &CaseResult) -> Vec<&ProcessRecord> {
+    let first_rank = case.findings.iter().find_map(|finding| finding.rank);
+    let is_culprit =
+        |process: &ProcessRecord| process.is_culprit || (first_rank.is_some() && process.rank == first_rank);
     let mut processes: Vec<&ProcessRecord> = case.processes.iter().collect();
+    if case.is_bad() {
+        processes.sort_by_key(|process| (!is_culprit(process), process.exit_code == Some(0)));
+    }
+    processes
+}
+
+pub fn describe(case: &CaseResult, rerun: &Rerun, detail: Detail) -> String {
+    let mut text = format!("{}\n{}", case.reason, measurements(case));
+    let mut processes = culprit_first(case);
     if let Some(report) = case.straggler.as_ref().filter(|_| case.cause == Some(Cause::Slow)) {
         processes.retain(|process| process.rank.is_some_and(|rank| report.flagged.contains(&rank)));
     }
     if case.sweep.is_some() || !case.targets.is_empty() {
         processes.retain(|process| process.exit_code != Some(0));
     }
-    if processes.len() > SHOWN_PROCESSES {
-        let culprit = case.findings.iter().find_map(|finding| finding.rank);
-        processes.sort_by_key(|process| (culprit.is_none() || process.rank != culprit, process.exit_code == Some(0)));
-    }
     for process in processes.iter().take(SHOWN_PROCESSES) {
-        text += &describe_process(process);
+        text += &describe_process(process, detail);
     }
     if let Some(more @ 1..) = processes.len().checked_sub(SHOWN_PROCESSES) {
-        let _ = writeln!(text, "  and {more} more processes");
+        let _ = writeln!(text, "  and {more} more");
     }
     inert(&format!("{text}  run it again: {}", rerun.command(&case.id)))
 }
@@ -50,21 +68,37 @@ pub fn measurements(case: &CaseResult) -> String {
     inert(&text::measurements(case, text::TERMINAL_ROWS)).lines().map(|line| format!("  {line}\n")).collect()
 }
 
-pub fn describe_process(process: &ProcessRecord) -> String {
+pub fn describe_process(process: &ProcessRecord, detail: Detail) -> String {
     let status = process.status.as_deref().unwrap_or("not started");
     let mut text = format!("  {} on {}: {status}\n    $ {}\n", process.label(), process.host, process.command_line());
     if let Some(device) = &process.device {
         let _ = writeln!(text, "    device: {device}");
     }
-    let lines: Vec<&str> = process.output.lines().collect();
-    for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
-        let _ = writeln!(text, "    | {line:.500}");
+    let limit = |brief: usize| if detail == Detail::Brief { brief } else { usize::MAX };
+    let output: Vec<&str> = process.output.lines().collect();
+    let (earlier, tail) = output.split_at(output.len().saturating_sub(limit(TAIL_LINES)));
+    if !earlier.is_empty() {
+        let _ = writeln!(text, "    | [earlier lines left out]");
     }
-    for line in process.hang.iter().flat_map(|hang| hang.lines()).take(TAIL_LINES * 2) {
-        let _ = writeln!(text, "    ! {line:.200}");
+    for line in tail {
+        let _ = writeln!(text, "    | {}", shortened(line, limit(LINE_CHARS)));
+    }
+    let stacks: Vec<&str> = process.backtrace.iter().chain(&process.hang).flat_map(|stacks| stacks.lines()).collect();
+    for line in stacks.iter().take(limit(STACK_LINES)) {
+        let _ = writeln!(text, "    ! {}", shortened(line, limit(LINE_CHARS)));
+    }
+    if stacks.len() > limit(STACK_LINES) {
+        let _ = writeln!(text, "    ! [later lines left out; a file beside the log has them]");
     }
     if let Some(log) = &process.log {
         let _ = writeln!(text, "    full log: {}", log.display());
     }
     text
+}
+
+pub fn shortened(line: &str, most_chars: usize) -> String {
+    match line.char_indices().nth(most_chars) {
+        Some((cut, _)) => format!("{} […]", &line[..cut]),
+        None => line.to_owned(),
+    }
 }

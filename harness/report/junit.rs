@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, Property, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
-use super::failure::{describe_process, measurements};
+use super::failure::{Detail, culprit_first, describe_process, measurements};
 use super::inert;
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
@@ -88,7 +88,7 @@ fn test_case(case: &CaseResult, suite: &str, with_output: bool) -> TestCase {
     status.set_message(inert(&case.reason)).set_type(case.outcome().name());
     // GitLab shows the body and not the message.
     if case.is_bad() && with_output {
-        let processes: String = case.processes.iter().map(describe_process).collect();
+        let processes: String = culprit_first(case).into_iter().map(|it| describe_process(it, Detail::Brief)).collect();
         status.set_description(inert(&format!("{}\n{}{processes}", case.reason, measurements(case))));
     } else if case.is_bad() || !case.outcome().is_ok() {
         status.set_description(inert(&case.reason));

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::failure::{describe_process, measurements};
+use super::failure::{Detail, culprit_first, describe_process, measurements, shortened};
 use super::inert;
 use super::terminal::closing_notes;
 use crate::format::case::CaseResult;
@@ -19,7 +19,7 @@ fn escaped(text: &str, most_chars: usize) -> String {
         '&' | '`' | '[' | ']' | '*' | '|' | '\\' | '~' | '$' | '@' | '\n' => format!("&#{};", u32::from(c)),
         _ => c.to_string(),
     };
-    inert(text).chars().take(most_chars).map(escape).collect()
+    shortened(&inert(text), most_chars).chars().map(escape).collect()
 }
 
 pub fn render(run: &RunReport) -> String {
@@ -34,7 +34,8 @@ pub fn render(run: &RunReport) -> String {
         let _ = writeln!(text, "<p><code>{}</code></p>\n", escaped(note, 400));
     }
     for case in failures.iter().take(MAX_FAILURES) {
-        let processes: String = case.processes.iter().take(4).map(describe_process).collect();
+        let processes: String =
+            culprit_first(case).into_iter().take(4).map(|it| describe_process(it, Detail::Brief)).collect();
         let details = escaped(&format!("{}\n{}{processes}", case.reason, measurements(case)), 3000);
         let summary = format!("{}: <code>{}</code>", case.outcome().name(), escaped(&case.id, 300));
         let _ = writeln!(text, "<details><summary>{summary}</summary><pre>{details}</pre></details>\n");

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use console::Style;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::failure::{self, Rerun};
+use super::failure::{self, Detail, Rerun};
 use super::{Reporter, acceptance, burn_in, inert};
 use crate::event::Event;
 use crate::format::case::CaseResult;
 use crate::format::host::HostVerdict;
 use crate::format::run::{Comparison, RunReport};
-use crate::model::verdict::Outcome;
+use crate::model::counted;
+use crate::model::verdict::{Cause, Outcome};
 
 /// Standard output, which may close without ending the run.
 #[derive(Default)]
@@ -37,11 +38,21 @@ pub fn warn(message: &str) {
     let _ = writeln!(std::io::stderr(), "fabrun: {}", inert(message));
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    /// Only the end of the run goes to standard output.
+    EndOnly,
+    /// Only the cases that fail.
+    Quiet,
+    Normal,
+    /// Each case's commands too, and all that the report has of a failure's output.
+    Verbose,
+}
+
 pub struct Terminal {
     /// Which cases are shown in full although they did not fail.
     pub shown: fn(Outcome) -> bool,
-    /// Without it, only the end of the run goes to standard output.
-    pub lists_cases: bool,
+    pub verbosity: Verbosity,
     stdout: Stdout,
     bar: ProgressBar,
     colour: bool,
@@ -63,7 +74,7 @@ impl Terminal {
         let colour = colour.unwrap_or(on_terminal && !no_color());
         Self {
             shown: |_| false,
-            lists_cases: true,
+            verbosity: Verbosity::Normal,
             stdout: Stdout::default(),
             bar,
             colour,
@@ -89,14 +100,19 @@ impl Terminal {
     fn finished(&mut self, case: &CaseResult) {
         self.running.retain(|id| *id != case.id);
         self.bar.inc(1);
-        if !self.lists_cases {
+        let is_described = case.is_bad() || ((self.shown)(case.outcome()) && !case.processes.is_empty());
+        if self.verbosity == Verbosity::EndOnly || (self.verbosity == Verbosity::Quiet && !is_described) {
             return;
         }
+        let is_verbose = self.verbosity == Verbosity::Verbose;
         let time = case.duration_s.filter(|_| !case.processes.is_empty()).map(|time| format!(" ({time:.2}s)"));
-        let is_described = case.is_bad() || ((self.shown)(case.outcome()) && !case.processes.is_empty());
         let detail = match &case.reason {
+            _ if lacks_program(case) => ": a program is missing (see below)".to_owned(),
             _ if is_described => {
-                format!(": {}", failure::describe(case, &self.rerun))
+                format!(
+                    ": {}",
+                    failure::describe(case, &self.rerun, if is_verbose { Detail::Full } else { Detail::Brief })
+                )
             }
             reason if reason.is_empty() => String::new(),
             reason => format!(": {}", inert(reason)),
@@ -106,6 +122,11 @@ impl Terminal {
         }
         if !is_described && case.outcome() != Outcome::Skipped {
             failure::measurements(case).lines().for_each(|line| self.line(line));
+        }
+        if is_verbose && !is_described {
+            for process in &case.processes {
+                self.line(&inert(&format!("  {} on {}: {}", process.label(), process.host, process.command_line())));
+            }
         }
     }
 
@@ -123,6 +144,11 @@ impl Terminal {
     }
 }
 
+/// Such cases share one reason, which is given once, at the end.
+fn lacks_program(case: &CaseResult) -> bool {
+    case.cause == Some(Cause::MissingProgram) && case.targets.is_empty()
+}
+
 pub fn no_color() -> bool {
     std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
 }
@@ -133,7 +159,7 @@ impl Reporter for Terminal {
             Event::Started(id) if !self.running.contains(id) => self.running.push(id.clone()),
             Event::Started(_) => {}
             Event::Output { source, line } => self.line(&inert(&format!("{source}| {line}"))),
-            Event::Note(note) if !self.lists_cases => self.bar.suspend(|| warn(note)),
+            Event::Note(note) if self.verbosity == Verbosity::EndOnly => self.bar.suspend(|| warn(note)),
             Event::Note(note) => self.line(&inert(note)),
             Event::Progress { activity, done, total } if done < total => {
                 return self.bar.set_message(format!("{activity}: {done} of {total}"));
@@ -157,7 +183,14 @@ impl Reporter for Terminal {
         for (reason, count) in skips {
             self.line(&inert(&format!("{count} skipped: {reason}")));
         }
-        for case in report.cases.iter().filter(|case| case.is_bad()) {
+        let mut lacking = BTreeMap::<&str, Vec<&CaseResult>>::new();
+        for case in report.cases.iter().filter(|case| lacks_program(case) && case.outcome() != Outcome::Skipped) {
+            lacking.entry(&case.reason).or_default().push(case);
+        }
+        for (reason, cases) in lacking {
+            self.line(&format!("{} {}: {}", self.status(cases[0]), counted(cases.len(), "case"), inert(reason)));
+        }
+        for case in report.cases.iter().filter(|case| case.is_bad() && !lacks_program(case)) {
             self.line(&format!(
                 "{} {}: {}",
                 self.status(case),
@@ -169,7 +202,8 @@ impl Reporter for Terminal {
         if let Some(out) = self.out.clone() {
             self.line(&format!("logs and results: {}", out.display()));
         }
-        self.line(&format!("{} in {:.2}s", report.totals(), report.duration_s.unwrap_or_default()));
+        let deselected = report.deselected.map(|count| format!(", {count} deselected")).unwrap_or_default();
+        self.line(&format!("{}{deselected} in {:.2}s", report.totals(), report.duration_s.unwrap_or_default()));
     }
 }
 

@@ -63,7 +63,7 @@ impl Attempts {
 
     /// Makes attempts on these hosts until the case is decided or needs other ones.
     pub fn go_on(mut self, run: &Arc<Run>, job: &Job, mut assignment: Assignment) -> Progress {
-        if self.result.excluded {
+        if job.excluded().is_some() {
             let skipped =
                 CaseResult { outcome: Some(Outcome::Skipped), duration_s: Some(0.0), attempts: Some(0), ..self.result };
             return Progress::Finished(Box::new(skipped));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::execute::abort::Abort;
 use crate::execute::context::Context;
+use crate::execute::files;
 use crate::execute::requirements::Step;
 use crate::format::case::CaseResult;
 use crate::input::InputError;
@@ -15,7 +16,7 @@ use crate::plan::demand::Demand;
 use crate::plan::launch::Launch;
 use crate::plan::resolved::Resolved;
 use crate::plan::site::Site;
-use crate::suite::exclusions::Exclusion;
+use crate::suite::exclusions::{Exclusion, Expectation};
 
 pub struct Job {
     pub case: Arc<Resolved>,
@@ -31,7 +32,7 @@ impl Job {
         let body = (kinds::definition(case.test.kind).resolve)(&case)?;
         let mut job = Self { case, body, exclusion: None, turn };
         // An exclusion that keeps the case from running beats one that only expects something of it.
-        job.exclusion = job.matching(exclusions)?.into_iter().min_by_key(|it| it.entry.expect.is_some()).cloned();
+        job.exclusion = job.matching(exclusions)?.into_iter().min_by_key(|it| it.entry.expect.is_some());
         Ok(job)
     }
 
@@ -43,19 +44,29 @@ impl Job {
         }
     }
 
-    pub fn matching<'a>(&self, exclusions: &'a [Arc<Exclusion>]) -> Result<Vec<&'a Arc<Exclusion>>, InputError> {
+    /// Those of these that apply to it, and its own `skip` and `xfail`.
+    pub fn matching(&self, exclusions: &[Arc<Exclusion>]) -> Result<Vec<Arc<Exclusion>>, InputError> {
         let case = &self.case;
         let provider = case.provider();
         let commands = self.base_commands()?;
         let applies =
             |it: &&Arc<Exclusion>| it.is_for(&provider, &case.test.convention_name) && it.matches(&case.id, &commands);
-        Ok(exclusions.iter().filter(applies).collect())
+        let mut matching: Vec<_> = exclusions.iter().filter(applies).cloned().collect();
+        let keys = case.common_keys();
+        let skip = ("skip", keys.last(|spec| spec.skip.as_ref()), None);
+        let xfail = ("xfail", keys.last(|spec| spec.xfail.as_ref()), Some(Expectation::Fail));
+        for (key, value, expect) in [skip, xfail] {
+            let own = |value| Exclusion::of_key(value, expect, &case.test.document, case.test.own.node_of(key));
+            matching.extend(value.and_then(own).map(Arc::new));
+        }
+        Ok(matching)
     }
 
     /// The reason why it does not run, if it is excluded.
     pub fn excluded(&self) -> Option<String> {
-        let exclusion = self.exclusion.as_ref()?;
-        exclusion.entry.expect.is_none().then(|| format!("excluded: {}", exclusion.entry.reason))
+        let exclusion = self.exclusion.as_ref().filter(|it| it.entry.expect.is_none())?;
+        let reason = &exclusion.entry.reason;
+        Some(if exclusion.is_key() { reason.clone() } else { format!("excluded: {reason}") })
     }
 
     pub fn demand(&self) -> Demand {
@@ -68,7 +79,7 @@ impl Job {
         CaseResult {
             id: self.case.id.clone(),
             marks: self.case.sorted_marks(),
-            excluded: excluded.is_some(),
+            excluded: excluded.is_some() && self.exclusion.as_ref().is_some_and(|it| !it.is_key()),
             cause: excluded.is_some().then_some(Cause::Excluded),
             reason: excluded.unwrap_or_default(),
             ..CaseResult::default()
@@ -82,6 +93,9 @@ impl Job {
 
     /// What it would launch there, each variant once.
     pub fn preview(&self, site: &Site) -> Result<Vec<Launch>, InputError> {
+        if self.excluded().is_none() {
+            files::listed(&self.case, &site.project)?;
+        }
         let hosts = self.planned_hosts(site);
         let mut launches = Vec::new();
         for workload in self.body.workloads() {

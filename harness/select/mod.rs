@@ -1,9 +1,10 @@
 //! The third stage: which cases run here.
 
 mod balance;
+pub mod meanings;
 pub mod shard;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::input::{InputError, unknown};
@@ -31,6 +32,14 @@ pub struct Request {
     pub exact: bool,
     /// A further filter, for `--last-failed`.
     pub only: Option<BTreeSet<String>>,
+    /// The starts of ids to leave out.
+    pub deselect: Vec<String>,
+    /// The ids that a filter stands for, where it is a suite's path or a program's name.
+    pub meanings: HashMap<String, HashSet<String>>,
+    /// The cases of the suites that are named by their paths. They need no default mark.
+    pub of_named_suites: HashSet<String>,
+    /// `-k` looks at the programs' names too.
+    pub searches_programs: bool,
 }
 
 impl Request {
@@ -59,7 +68,11 @@ impl Request {
     }
 
     fn matches(&self, filter: &str, id: &str) -> bool {
-        if self.exact { id == filter } else { id.contains(filter) }
+        match self.meanings.get(filter) {
+            Some(ids) => ids.contains(id),
+            None if self.exact => id == filter,
+            None => id.contains(filter),
+        }
     }
 
     /// The name filters that match none of these cases.
@@ -72,6 +85,7 @@ impl Request {
         let matches = |filter: &String| self.matches(filter, id);
         (self.filters.is_empty() || self.filters.iter().any(matches))
             && !self.skip.iter().any(matches)
+            && !self.deselect.iter().any(|start| id.starts_with(start))
             && self.only.as_ref().is_none_or(|only| only.contains(id))
     }
 }
@@ -79,7 +93,8 @@ impl Request {
 /// Decides by marks and keywords.
 pub struct Selector<'a> {
     request: &'a Request,
-    marks: Option<BoolExpr>,
+    /// Those that were asked for, or else the default ones.
+    pub marks: Option<BoolExpr>,
     /// Opt-in marks that were not asked for.
     held_back: Vec<&'a str>,
 }
@@ -109,9 +124,12 @@ impl<'a> Selector<'a> {
         let has_mark = |word: &str| case.marks().any(|mark| mark == word);
         let has_keyword = |word: &str| {
             let word = word.to_lowercase();
-            case.marks().chain([case.id.as_str()]).any(|name| name.to_lowercase().contains(&word))
+            let has_word = |name: &str| name.to_lowercase().contains(&word);
+            case.marks().chain([case.id.as_str()]).any(has_word)
+                || (self.request.searches_programs && case.programs().any(|program| has_word(&program)))
         };
-        if self.marks.as_ref().is_some_and(|marks| !marks.holds(&has_mark)) {
+        let needs_no_mark = self.request.marks.is_none() && self.request.of_named_suites.contains(&case.id);
+        if !needs_no_mark && self.marks.as_ref().is_some_and(|marks| !marks.holds(&has_mark)) {
             Some("its marks do not match the selection")
         } else if self.held_back.iter().any(|mark| has_mark(mark)) {
             Some("it has an opt-in mark; name that in -m, or pass --all")

@@ -18,12 +18,12 @@ use crate::input::InputError;
 use crate::model::metric::MetricSummary;
 use crate::model::verdict::Outcome;
 
-/// Where runs in this directory keep their results. A user who finds that taken by another has one apart.
-pub fn results_base() -> PathBuf {
-    let usual = Path::new(if Path::new("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" });
+/// Where the runs of a directory keep their results. A user who finds that taken by another has one apart.
+pub fn results_base(home: &Path) -> PathBuf {
+    let usual = home.join(if home.join("Cargo.toml").is_file() { "target/fabrun" } else { "fabrun-results" });
     match usual.ancestors().find(|directory| directory.is_dir()) {
         Some(existing) if access(existing, AccessFlags::W_OK).is_err() => format!("fabrun-results-{}", getuid()).into(),
-        _ => usual.to_owned(),
+        _ => usual,
     }
 }
 

@@ -7,9 +7,9 @@ use chrono::NaiveDate;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::input::{self, BadRegex, InputError};
+use crate::input::{self, BadRegex, BadValue, InputError};
 use crate::model::glob_matches;
-use crate::yaml::{At, Document, List, NodeId, Pattern};
+use crate::yaml::{At, Document, List, NodeId, Pattern, Scalar};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -36,7 +36,19 @@ pub struct Entry {
     pub expect: Option<Expectation>,
     /// After this day `fabrun check` fails.
     #[schemars(with = "Option<String>")]
-    pub until: Option<At<NaiveDate>>,
+    pub until: Option<Day>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Day(pub NaiveDate);
+
+impl TryFrom<String> for Day {
+    type Error = BadValue;
+
+    fn try_from(text: String) -> Result<Self, BadValue> {
+        text.parse().map(Self).map_err(|_| BadValue::new(&text, "a day as YYYY-MM-DD, such as 2030-06-30"))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -59,12 +71,31 @@ pub enum Origin {
     /// A file and line.
     Line(String),
     Flag,
+    /// The key `skip` or `xfail` of a test.
+    Key(Arc<Document>, NodeId),
 }
 
 impl Exclusion {
+    /// For a test's own `skip` or `xfail`, which is `true`, `false` or a reason.
+    pub fn of_key(value: &Scalar, expect: Option<Expectation>, document: &Arc<Document>, node: NodeId) -> Option<Self> {
+        let reason = match value.text.to_lowercase().as_str() {
+            "false" | "no" | "off" | "0" | "" => return None,
+            "true" | "yes" | "on" | "1" => {
+                format!("it is marked `{}`", if expect.is_some() { "xfail" } else { "skip" })
+            }
+            _ => value.text.clone(),
+        };
+        let entry = Entry { reason, expect, ..Entry::default() };
+        Some(Self { entry, origin: Origin::Key(document.clone(), node), conventions: List::default() })
+    }
+
+    pub fn is_key(&self) -> bool {
+        matches!(self.origin, Origin::Key(..))
+    }
+
     pub fn place(&self) -> String {
         match &self.origin {
-            Origin::Yaml(document, node) => document.place(*node),
+            Origin::Yaml(document, node) | Origin::Key(document, node) => document.place(*node),
             Origin::Line(place) => place.clone(),
             Origin::Flag => "--exclude".to_owned(),
         }
@@ -90,7 +121,7 @@ impl Exclusion {
 }
 
 pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError> {
-    let ExclusionFile { conventions, exclusions } = document.parse()?;
+    let ExclusionFile { conventions, exclusions } = document.parse_list("exclusions", &["reason", "match", "id"])?;
     let check = |At { node, value: entry }: At<Entry>| {
         if entry.patterns.is_empty() && entry.ids.is_empty() {
             return Err(document.error(node, "an exclusion needs `match` or `id`"));

@@ -44,6 +44,9 @@ pub struct Parameter {
     pub other: Option<Layer>,
     /// A regex that those other values must match.
     pub pattern: Option<Pattern>,
+    /// It comes with fabrun, and the project has not replaced it.
+    #[serde(skip)]
+    pub is_built_in: bool,
 }
 
 /// How a family of programs is called.
@@ -55,6 +58,8 @@ pub struct Convention {
     pub defaults: Layer,
     /// With a binpath, programs are taken from there alone and never from PATH.
     pub binpath_only: bool,
+    /// Its programs exit with an errno, which reports then name.
+    pub exits_with_errno: bool,
     /// Clients get `--server-args` in place of `--client-args`, being the server's peers.
     pub peers: bool,
     /// Rules for each process, whose arguments are part of the base command.

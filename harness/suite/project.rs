@@ -14,11 +14,27 @@ use super::spec::Kind;
 use super::test::Test;
 use super::{lint, validate};
 use crate::input::{EMBEDDED, InputError, unknown};
-use crate::yaml::Document;
+use crate::yaml::{Document, Draft};
 
 static SUITES: Dir = include_dir!("$CARGO_MANIFEST_DIR/suites");
 static FIXTURES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures");
 const EXCLUSIONS: &str = include_str!("../../exclusions.yaml");
+
+/// The keys of a test that its other keys depend on.
+const VITAL_KEYS: &[&str] = &[
+    "name",
+    "kind",
+    "shape",
+    "convention",
+    "params",
+    "variants",
+    "with",
+    "vars",
+    "fixtures",
+    "ranks",
+    "server",
+    "client",
+];
 
 /// Where to look.
 #[derive(Debug)]
@@ -30,6 +46,8 @@ pub struct Sources {
     pub suites: Vec<PathBuf>,
     /// The embedded suites, or folders of them, that are used beside those.
     pub built_in: Vec<String>,
+    /// Files that are read as suites beside all those.
+    pub more_suites: Vec<PathBuf>,
     pub exclusion_files: Vec<PathBuf>,
     pub exclude_patterns: Vec<String>,
     /// The names of the variables that flags set.
@@ -67,18 +85,46 @@ impl Project {
     }
 
     fn load_suites(sources: &Sources, is_wanted: impl Fn(&str) -> bool) -> Result<Self, InputError> {
-        let mut fixtures = load_fixtures(&fixture_documents(sources)?, sources.kinds)?;
-        let mut files = Vec::new();
-        for (path, document) in suite_documents(sources)?.into_iter().filter(|(path, _)| is_wanted(&id_prefix(path))) {
-            let prefix = id_prefix(&path);
-            let file: SuiteFile = document.parse_keeping("tests", |name| is_wanted(&format!("{prefix}::{name}")))?;
-            fixtures.marks.extend(file.marks.clone());
-            files.push((prefix, document, file));
+        let mut fixtures = load_fixtures(sources)?;
+        let mut documents = suite_documents(sources)?;
+        for path in &sources.more_suites {
+            documents.extend(suites_at(path)?);
         }
+        documents.retain(|(path, _)| is_wanted(&id_prefix(path)));
+        let mut mistakes = Vec::new();
+        let mut files = Vec::new();
+        for (path, document) in &documents {
+            let prefix = id_prefix(path);
+            let mut draft = match document.draft() {
+                Ok(draft) => draft,
+                Err(mistake) => {
+                    mistakes.push(mistake);
+                    continue;
+                }
+            };
+            draft.keep("tests", |name| is_wanted(&format!("{prefix}::{name}")));
+            match draft.read_around("tests", VITAL_KEYS, Draft::read::<SuiteFile>) {
+                Some(file) => files.push((prefix, document, draft, file)),
+                None => mistakes.extend(draft.into_mistakes()),
+            }
+        }
+        // A file that cannot be read may declare marks that the others use.
+        if !mistakes.is_empty() {
+            mistakes.extend(files.into_iter().flat_map(|(_, _, draft, _)| draft.into_mistakes()));
+            return Err(InputError::all(mistakes));
+        }
+        fixtures.marks.extend(files.iter().flat_map(|(.., file)| file.marks.clone()));
         let vars: Vec<&str> = fixtures.vars.keys().chain(&sources.vars).map(String::as_str).collect();
         let mut tests = Vec::new();
-        for (prefix, document, file) in files {
-            tests.extend(file.into_tests(&prefix, &document, &fixtures, &vars, sources.kinds)?);
+        for (prefix, document, mut draft, file) in files {
+            let into_tests = |file: SuiteFile| file.into_tests(&prefix, document, &fixtures, &vars, sources.kinds);
+            let first_try = into_tests(file).ok();
+            let own = first_try.or_else(|| draft.read_around("tests", VITAL_KEYS, |draft| into_tests(draft.read()?)));
+            tests.extend(own.into_iter().flatten());
+            mistakes.extend(draft.into_mistakes());
+        }
+        if !mistakes.is_empty() {
+            return Err(InputError::all(mistakes));
         }
         for (id, marks) in &sources.rust_cases {
             let (prefix, name) = id.rsplit_once("::").unwrap_or_default();
@@ -98,11 +144,16 @@ impl Project {
     }
 }
 
-fn load_fixtures(documents: &[Arc<Document>], kinds: Kinds) -> Result<Fixtures, InputError> {
-    let files = documents.iter().map(|document| document.parse()).collect::<Result<Vec<Fixtures>, _>>()?;
+fn load_fixtures(sources: &Sources) -> Result<Fixtures, InputError> {
+    let documents = &fixture_documents(sources)?;
+    let mut files = documents.iter().map(|document| document.parse()).collect::<Result<Vec<Fixtures>, _>>()?;
+    let built_in = FIXTURES.files().filter(|file| is_yaml(file.path())).count();
+    for parameter in files.iter_mut().take(built_in).flat_map(|file| file.parameters.values_mut()) {
+        parameter.is_built_in = true;
+    }
     let marks: Vec<&String> = files.iter().flat_map(|file| file.marks.keys()).collect();
     for (file, document) in files.iter().zip(documents) {
-        validate::fixtures(file, document, &marks, kinds)?;
+        validate::fixtures(file, document, &marks, sources.kinds)?;
     }
     let defined: Vec<Definitions> = files.iter().map(|file| file.fixtures.clone()).collect();
     let all = files.into_iter().fold(Fixtures::default(), Fixtures::overlay);
@@ -116,7 +167,7 @@ fn id_prefix(path: &Path) -> String {
     path.with_extension("").iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("::")
 }
 
-fn is_yaml(path: &Path) -> bool {
+pub fn is_yaml(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml"))
 }
 
@@ -133,15 +184,7 @@ fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
     };
     let mut found = Vec::new();
     for path in paths {
-        if !path.is_dir() {
-            found.push((path.file_name().unwrap_or_default().into(), Document::read(path)?));
-            continue;
-        }
-        let below = on_disk(path, true)?;
-        if below.is_empty() {
-            return Err(InputError::at(path.display(), "the directory holds no .yaml or .yml file"));
-        }
-        found.extend(below);
+        found.extend(suites_at(path)?);
     }
     if built_in.is_empty() {
         return Ok(found);
@@ -155,6 +198,17 @@ fn suite_documents(sources: &Sources) -> Result<Found, InputError> {
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(found)
+}
+
+fn suites_at(path: &Path) -> Result<Found, InputError> {
+    if !path.is_dir() {
+        return Ok(vec![(path.file_name().unwrap_or_default().into(), Document::read(path)?)]);
+    }
+    let below = on_disk(path, true)?;
+    if below.is_empty() {
+        return Err(InputError::at(path.display(), "the directory holds no .yaml or .yml file"));
+    }
+    Ok(below)
 }
 
 /// The embedded suites that have one of these names, or are in such a folder, each with its path and text.

@@ -30,6 +30,7 @@ pub const ROLE_KEYS: &[&str] = &[
     "cwd",
     "memory",
     "allow_failure",
+    "expect_exit",
     "expect_output",
     "forbid_output",
     "requires",
@@ -83,6 +84,8 @@ pub struct Spec {
     pub memory: Option<Memory>,
     /// The exit status is not judged. A timeout still fails.
     pub allow_failure: Option<bool>,
+    /// The exit codes that pass, in place of 0. Some process must give one; under a role, each process of that role.
+    pub expect_exit: Option<List<u8>>,
     /// Regexes that must each match a line of output.
     pub expect_output: List<Pattern>,
     /// Regexes that no line of output may match.
@@ -92,6 +95,13 @@ pub struct Spec {
 
     /// Expressions over host facts that must hold after a pass, such as `delta.client.sent_bytes > 0`.
     pub assert: List<Expr>,
+
+    /// Files and directories of the project that are copied to the hosts, where `{{project}}` then has them.
+    pub files: List<Template>,
+    /// It does not run: `true`, or the reason.
+    pub skip: Option<Scalar>,
+    /// It is known to fail, and a pass fails the run: `true`, or the reason.
+    pub xfail: Option<Scalar>,
 
     pub marks: List<At<String>>,
     /// The time limit. It replaces `--timeout`.
@@ -277,6 +287,7 @@ impl Spec {
             }
         }
         found.add_texts("env", Evaluated::AtLaunch, self.env.values());
+        found.add_texts("files", Evaluated::WhenPlanned, self.files.iter());
         found.add_texts("cwd", Evaluated::AtLaunch, &self.cwd);
         found
     }

@@ -62,7 +62,7 @@ pub fn setup(name: &str, all: &Definitions, own: &Definitions, document: &Docume
 fn fixture_placeholders(test: &Test, params: &[&str], vars: &[&str]) -> Result<(), InputError> {
     for (position, used) in test.fixtures.iter().enumerate() {
         let fixture = &used.fixture;
-        let mut known = [&["provider", "vars", "binpath"], &GIVEN_VALUES[..], vars].concat();
+        let mut known = [&["provider", "vars", "binpath", "project"], &GIVEN_VALUES[..], vars].concat();
         known.extend(test.fixtures[..position].iter().map(|earlier| earlier.name.as_str()));
         if fixture.scope == Lifetime::Case {
             known.extend(params.iter().copied().chain(test.vars.keys().map(String::as_str)));
@@ -102,7 +102,8 @@ pub fn test(test: &Test, fixtures: &Fixtures, vars: &[&str], kinds: Kinds) -> Re
     }
     fixture_placeholders(test, &params, vars)?;
     let vars: Vec<&str> = vars.iter().copied().chain(test.vars.keys().map(String::as_str)).collect();
-    let names = Names { case: [CASE_NAMES, &params, &vars].concat(), vars, facts, fixtures: &test.fixtures };
+    let names =
+        Names { case: [CASE_NAMES, &["project"], &params, &vars].concat(), vars, facts, fixtures: &test.fixtures };
     let checker = Checker { document: &test.document, marks, kinds, names: Some(names) };
     checker.test_layer(&test.defaults)?;
     checker.test_layer(&test.own)?;

@@ -6,8 +6,12 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::de;
-use super::tree::{self, Content, NodeId};
+use super::tree::{self, Content, Node, NodeId};
 use crate::input::{self, InputError};
+
+/// Each further mistake takes another pass over the file.
+const MOST_MISTAKES: usize = 30;
+const MOST_REREAD_BYTES: usize = 256 << 10;
 
 /// A YAML file's name and text, kept to find lines for messages.
 #[derive(Debug)]
@@ -34,26 +38,30 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, InputError> {
-        self.parse_keeping("", |_| true)
+        self.draft()?.read()
     }
 
-    /// Leaves out the items of the list under the key `list` whose `name` is not wanted.
-    pub fn parse_keeping<T: DeserializeOwned>(
-        &self,
-        list: &str,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<T, InputError> {
-        let mut root = tree::read(&self.text).map_err(|error| match error {
-            tree::Error::Syntax { line: Some(line), message } => {
+    /// As `parse`, with every mistake in the items of this list.
+    pub fn parse_list<T: DeserializeOwned>(&self, list: &str, vital: &[&str]) -> Result<T, InputError> {
+        let mut draft = self.draft()?;
+        let value = draft.read_around(list, vital, |draft| draft.read());
+        value.filter(|_| draft.mistakes.is_empty()).ok_or_else(|| InputError::all(draft.into_mistakes()))
+    }
+
+    pub fn draft(&self) -> Result<Draft<'_>, InputError> {
+        let root = tree::read(&self.text).map_err(|error| match error {
+            tree::Error::Syntax { line: Some(line), mut message } => {
+                // The parser may notice only on the next line.
+                let near = self.text.lines().take(line).skip(line.saturating_sub(2));
+                if near.into_iter().any(|text| text.contains("{{")) && !message.contains("limit") {
+                    message += "; quote a value that begins with `{{`, or that has one between brackets or braces";
+                }
                 InputError::at(format!("{}:{line}", self.name), message)
             }
             tree::Error::Syntax { line: None, message } => InputError::at(&self.name, message),
             tree::Error::At(node, message) => self.error(node, message),
         })?;
-        if let Some(Content::List(items)) = root.get_mut(list) {
-            items.retain(|item| !matches!(item.get("name"), Some(Content::Scalar { text, .. }) if !is_wanted(text)));
-        }
-        de::from_node(&root).map_err(|error| self.error(error.node.unwrap_or_default(), error.message))
+        Ok(Draft { document: self, root, mistakes: Vec::new() })
     }
 
     /// `file:line`. It parses the file again, so it is for messages only.
@@ -65,7 +73,77 @@ impl Document {
     }
 
     pub fn error(&self, node: NodeId, message: impl std::fmt::Display) -> InputError {
-        InputError::at(self.place(node), message)
+        let mut error = InputError::at(self.place(node), message);
+        error.node = Some(node.0);
+        error
+    }
+}
+
+/// A document's tree, from which the parts with mistakes can be taken out to find the next mistake.
+pub struct Draft<'a> {
+    document: &'a Document,
+    root: Node,
+    pub mistakes: Vec<InputError>,
+}
+
+impl Draft<'_> {
+    /// Leaves out the items of the list under the key `list` whose `name` is not wanted.
+    pub fn keep(&mut self, list: &str, is_wanted: impl Fn(&str) -> bool) {
+        if let Some(Content::List(items)) = self.root.get_mut(list) {
+            items.retain(|item| !matches!(item.get("name"), Some(Content::Scalar { text, .. }) if !is_wanted(text)));
+        }
+    }
+
+    pub fn leave_out(&mut self, key: &str) {
+        if let Content::Map(entries) = &mut self.root.content {
+            entries.retain(|(own, _)| !matches!(&own.content, Content::Scalar { text, .. } if text == key));
+        }
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, InputError> {
+        de::from_node(&self.root).map_err(|error| self.document.error(error.node.unwrap_or_default(), error.message))
+    }
+
+    /// Tries `attempt` until it succeeds or cannot go on. Each mistake in an item of `list` is noted, and its key taken out.
+    /// Where that is one of the `vital` keys, whose absence would look like further mistakes, the whole item is.
+    pub fn read_around<T>(
+        &mut self,
+        list: &str,
+        vital: &[&str],
+        attempt: impl Fn(&Self) -> Result<T, InputError>,
+    ) -> Option<T> {
+        loop {
+            let mistake = match attempt(self) {
+                Ok(value) => return Some(value),
+                Err(mistake) => mistake,
+            };
+            let may_go_on = self.mistakes.len() < MOST_MISTAKES && self.document.text.len() < MOST_REREAD_BYTES;
+            let goes_on = may_go_on && mistake.node.is_some_and(|node| self.take_out(list, vital, NodeId(node)));
+            self.mistakes.push(mistake);
+            if !goes_on {
+                return None;
+            }
+        }
+    }
+
+    fn take_out(&mut self, list: &str, vital: &[&str], node: NodeId) -> bool {
+        match self.root.get_mut(list) {
+            Some(Content::List(items)) => {
+                let Some(position) = items.iter().position(|item| item.contains(node)) else { return false };
+                if !items[position].content.remove_key_around(node, vital) {
+                    items.remove(position);
+                }
+                !items.is_empty()
+            }
+            Some(only_item) => only_item.remove_key_around(node, vital),
+            None => false,
+        }
+    }
+
+    /// In the order of the file.
+    pub fn into_mistakes(mut self) -> Vec<InputError> {
+        self.mistakes.sort_by_key(|mistake| mistake.node);
+        self.mistakes
     }
 }
 

@@ -10,7 +10,7 @@ mod tree;
 mod values;
 
 pub use de::NodeError;
-pub use document::Document;
+pub use document::{Document, Draft};
 pub use keyed::{Keyed, field_names};
 pub use tree::NodeId;
 pub(crate) use values::inline_schema;

@@ -42,6 +42,15 @@ impl Node {
         entries.iter().find(|(own, _)| key_text(own).is_ok_and(|own| own == key)).map(|(_, value)| &value.content)
     }
 
+    pub fn contains(&self, wanted: NodeId) -> bool {
+        let in_content = match &self.content {
+            Content::Null | Content::Scalar { .. } => false,
+            Content::List(items) => items.iter().any(|item| item.contains(wanted)),
+            Content::Map(entries) => entries.iter().any(|(key, value)| key.id == wanted || value.contains(wanted)),
+        };
+        self.id == wanted || in_content
+    }
+
     pub fn has_value_containing(&self, wanted: &str) -> bool {
         match &self.content {
             Content::Null => false,
@@ -57,6 +66,17 @@ impl Node {
             .iter_mut()
             .find(|(own, _)| key_text(own).is_ok_and(|own| own == key))
             .map(|(_, value)| &mut value.content)
+    }
+}
+
+impl Content {
+    /// Takes out the entry of this mapping that has the node, unless its key is among those `spared`.
+    pub fn remove_key_around(&mut self, node: NodeId, spared: &[&str]) -> bool {
+        let Self::Map(entries) = self else { return false };
+        let is_it = |(key, value): &(Node, Node)| {
+            (key.id == node || value.contains(node)) && key_text(key).is_ok_and(|key| !spared.contains(&key))
+        };
+        entries.iter().position(is_it).map(|position| entries.remove(position)).is_some()
     }
 }
 

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::values::{assignment, device_count, positive_duration};
 use crate::host::transport;
-use crate::model::Memory;
+use crate::model::{Memory, Role};
 use crate::yaml::parse_duration;
 
 #[derive(Debug, Clone, Args)]
@@ -96,6 +96,9 @@ pub struct CommandOptions {
     /// A command that every test program runs under, such as "valgrind -q"
     #[arg(long, value_name = "COMMAND")]
     pub wrapper: Option<String>,
+    /// Only this role runs under the wrapper
+    #[arg(long, value_name = "ROLE")]
+    pub wrapper_role: Vec<Role>,
 }
 
 #[derive(Debug, Clone, Args)]

@@ -56,6 +56,7 @@ impl Options {
     /// Makes them those of `fabrun accept`.
     pub fn into_acceptance(mut self) -> Self {
         self.acceptance.is_on = true;
+        self.running.resume = None;
         self.files.built_in.push(ACCEPT.to_owned());
         let marks = [BoolExpr::Word(ACCEPT.to_owned())].into_iter().chain(self.selection.marks);
         self.selection.marks = Some(BoolExpr::All(marks.collect()));
@@ -69,6 +70,7 @@ impl Options {
 
     pub fn inputs(&self, only_id: Option<String>) -> Inputs {
         Inputs {
+            project: self.files.root().display().to_string(),
             provider: self.commands.provider.clone(),
             marks: self.selection.marks.clone(),
             vars: self.vars(),
@@ -97,6 +99,7 @@ impl Options {
     pub fn idle_flags(&self) -> Vec<String> {
         let Self { running, baselines, reports, .. } = self;
         let pairs = [
+            ("--wrapper-role", "--wrapper", !self.commands.wrapper_role.is_empty() && self.commands.wrapper.is_none()),
             ("--seed", "--shuffle", running.seed.is_some() && !running.shuffle),
             ("--tolerance", "--baseline", baselines.tolerance.is_some() && baselines.baseline.is_none()),
             (
@@ -124,7 +127,7 @@ impl Options {
         };
         Ok(Request {
             durations: timed.map(|report| report.cases.into_iter().filter_map(milliseconds).collect()),
-            only: None,
+            deselect: selection.deselect.clone(),
             keywords: selection.keyword.clone(),
             marks: selection.marks.clone(),
             all: selection.all,
@@ -134,6 +137,7 @@ impl Options {
             filters: selection.filters.clone(),
             skip: selection.skip.clone(),
             exact: selection.exact,
+            ..Request::default()
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The options that say what is shown and written.
 
+use std::cmp::Ordering;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -9,6 +10,7 @@ use crate::model::bool_expr::BoolExpr;
 use crate::model::verdict::Outcome;
 use crate::report::files::Format;
 use crate::report::policy::Policy;
+use crate::report::terminal::Verbosity;
 use crate::stored::results;
 
 #[derive(Debug, Clone, Args)]
@@ -16,6 +18,12 @@ use crate::stored::results;
 pub struct ReportOptions {
     #[command(flatten)]
     pub files: OutputOptions,
+    /// Show each case's commands, and more of a failure's output
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+    /// Show only the failures and the summary
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    pub quiet: u8,
     /// Show the N slowest cases; 0 for all
     #[arg(long, value_name = "N")]
     pub durations: Option<usize>,
@@ -84,6 +92,15 @@ impl OutputOptions {
 }
 
 impl ReportOptions {
+    /// As in pytest, each `-q` undoes a `-v`.
+    pub fn verbosity(&self) -> Verbosity {
+        match self.verbose.cmp(&self.quiet) {
+            Ordering::Less => Verbosity::Quiet,
+            Ordering::Equal => Verbosity::Normal,
+            Ordering::Greater => Verbosity::Verbose,
+        }
+    }
+
     /// Gives each file a name of its own, for one of several runs: `r.json` becomes `r.tcp.json`.
     pub fn tag_files(&mut self, tag: &str) {
         let files = &mut self.files;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::values::{positive_duration, scale};
+use crate::input::BadValue;
 use crate::yaml::{Percent, parse_duration};
 
 #[derive(Debug, Clone, Args)]
@@ -14,6 +15,9 @@ pub struct RunOptions {
     /// How many cases run at once [default: as many as there are cores for]
     #[arg(short = 'j', long, visible_alias = "test-threads", value_name = "N")]
     pub jobs: Option<std::num::NonZeroUsize>,
+    /// The same as pytest-xdist has it: a number, `auto`, or 0 for one at a time
+    #[arg(short = 'n', long, value_name = "N", value_parser = worker_count)]
+    numprocesses: Option<Workers>,
     /// The time limit of a case that sets none; 0 for no limit
     #[arg(long, value_name = "DURATION", default_value = "360s", value_parser = parse_duration)]
     pub timeout: Duration,
@@ -66,8 +70,38 @@ pub struct RunOptions {
     #[arg(long, value_name = "DIR")]
     pub resume: Option<PathBuf>,
     /// Show the tests' output as it comes
-    #[arg(long, alias = "no-capture")]
+    #[arg(short = 's', long, alias = "no-capture")]
     pub nocapture: bool,
+    /// Do not let a crash write a core for its backtrace
+    #[arg(long)]
+    pub no_backtraces: bool,
+    /// Only list the selected cases
+    #[arg(long, visible_alias = "co")]
+    pub collect_only: bool,
+    /// Only list the marks
+    #[arg(long)]
+    pub markers: bool,
+    /// Only list the fixtures
+    #[arg(long)]
+    pub fixtures: bool,
+}
+
+/// `None` is as many as there are cores for.
+#[derive(Debug, Clone, Copy)]
+struct Workers(Option<usize>);
+
+fn worker_count(text: &str) -> Result<Workers, BadValue> {
+    match (text, text.parse::<usize>()) {
+        ("auto" | "logical", _) => Ok(Workers(None)),
+        (_, Ok(count)) => Ok(Workers(Some(count.max(1)))),
+        _ => Err(BadValue::new(text, "a number or `auto`")),
+    }
+}
+
+impl RunOptions {
+    pub fn workers(&self) -> Option<usize> {
+        self.numprocesses.map_or(self.jobs.map(usize::from), |workers| workers.0)
+    }
 }
 
 #[derive(Debug, Clone, Args)]

@@ -11,7 +11,7 @@ use crate::select::shard::Shard;
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionOptions {
-    /// Keep the cases whose id contains one of these
+    /// Keep the cases whose id contains one of these; or a suite's path, or a program's name
     #[arg(value_name = "FILTER")]
     pub filters: Vec<String>,
     /// Each FILTER is a whole id, which runs whatever its marks and shard
@@ -20,6 +20,9 @@ pub struct SelectionOptions {
     /// Leave out the cases whose id contains this
     #[arg(long, value_name = "FILTER")]
     pub skip: Vec<String>,
+    /// Leave out the cases whose id begins so, or that are in this suite
+    #[arg(long, value_name = "ID")]
+    pub deselect: Vec<String>,
     /// An expression over parts of ids and marks: "pingpong and not udp"
     #[arg(short = 'k', long, value_name = "EXPR")]
     pub keyword: Option<BoolExpr>,
@@ -49,9 +52,15 @@ pub struct SelectionOptions {
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Files")]
 pub struct FileOptions {
-    /// The directory with suites/, fixtures/ and exclusions.yaml [default: the current one]
+    /// The directory with suites/, fixtures/ and exclusions.yaml [default: the nearest with a fabrun.yaml, or this one]
     #[arg(long, value_name = "DIR")]
     pub project: Option<PathBuf>,
+    /// Take the flags of this profile in fabrun.yaml
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Set where the project has a fabrun.yaml. Its results are then kept there.
+    #[arg(skip)]
+    pub home: PathBuf,
     /// Use the embedded files alone, whatever the current directory holds
     #[arg(long)]
     pub embedded: bool,
@@ -97,6 +106,16 @@ impl SelectionOptions {
 }
 
 impl FileOptions {
+    /// The project's directory, from the root.
+    pub fn root(&self) -> PathBuf {
+        let given = self.project.as_deref().unwrap_or(".".as_ref());
+        given.canonicalize().unwrap_or_else(|_| given.to_owned())
+    }
+
+    pub fn results_base(&self) -> PathBuf {
+        crate::stored::results_base(&self.home)
+    }
+
     /// libfabric's runners have `-e` for exclusions and `-E` for variables, which people mix up.
     pub fn misplaced_assignments(&self) -> impl Iterator<Item = String> {
         let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

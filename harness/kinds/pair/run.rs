@@ -1,5 +1,7 @@
 //! Starts the first process and then any clients, and judges how they end.
 
+use std::time::Duration;
+
 use super::plan::PairPlan;
 use crate::execute::abort::Abort;
 use crate::execute::output::OutputRules;
@@ -12,6 +14,9 @@ use crate::model::verdict::{Cause, Verdict};
 use crate::plan::launch::Launch;
 use crate::plan::resolved::Resolved;
 use crate::suite::spec::Ready;
+
+/// A partner can notice a crash, and exit, before the crash itself is reported.
+const CRASH_DELAY: Duration = Duration::from_millis(200);
 
 pub fn run_pair(
     case: &Resolved,
@@ -36,6 +41,9 @@ pub fn run_pair(
     };
     processes.stop_from(0, ending)?;
     let mut verdict = pair.judge(processes);
+    if verdict.outcome.is_bad() {
+        processes.culprit = pair.culprit(processes);
+    }
     if pair.was_never_ready {
         return Ok(Verdict::fail(
             Cause::Start,
@@ -51,6 +59,9 @@ pub fn run_pair(
     }
     if has_clients && processes.all.len() == 1 {
         verdict.reason += "; the server never became ready, so no client was started (see `ready`)";
+    } else if has_clients && processes.all[1..].iter().all(|client| matches!(client.ending, Some(Ending::Exited(_)))) {
+        verdict.reason +=
+            "; every client had ended, so if the server never ends by itself, give the test `stop_server: true`";
     }
     Ok(verdict)
 }
@@ -123,11 +134,28 @@ impl Pair<'_> {
         }
     }
 
+    /// The process that failed first.
+    fn culprit(&self, processes: &ProcessSet) -> Option<usize> {
+        let ended = in_order_of_ending(processes);
+        let has_failed = |&&position: &&usize| self.rules.process(self.evidence(&processes[position])).outcome.is_bad();
+        ended.iter().find(has_failed).or(ended.iter().find(|&&it| self.output.objects_to(&processes[it]))).copied()
+    }
+
     fn judge(&self, processes: &ProcessSet) -> Verdict {
-        let ended = processes.ended.iter().map(|&position| &processes[position]);
+        let ended = in_order_of_ending(processes).into_iter().map(|position| &processes[position]);
         let endings: Vec<_> = ended.map(|process| (process.name.as_str(), self.evidence(process))).collect();
         let all: Vec<&Process> = processes.all.iter().collect();
         let verdict = self.output.judge_forbidden(&all, self.rules.case(&endings));
         self.output.judge_expected(&all, verdict)
     }
+}
+
+fn in_order_of_ending(processes: &ProcessSet) -> Vec<usize> {
+    let mut ended = processes.ended.clone();
+    ended.sort_by_key(|&position| {
+        let process = &processes[position];
+        let has_crashed = matches!(process.ending, Some(Ending::Exited(exit)) if exit.is_crash());
+        process.ended_at + if has_crashed { Duration::ZERO } else { CRASH_DELAY }
+    });
+    ended
 }

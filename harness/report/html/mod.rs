@@ -4,6 +4,7 @@ mod tables;
 
 use serde_json::{Value, json};
 
+use super::failure::culprit_first;
 use super::inert;
 use super::terminal::closing_notes;
 use crate::analysis::views::history::{Change, Entry, StoredRun};
@@ -68,7 +69,7 @@ fn host(host: &HostRecord) -> Value {
 }
 
 fn case(case: &CaseResult, is_shortened: bool) -> Value {
-    let mut processes = case.processes.clone();
+    let mut processes: Vec<_> = culprit_first(case).into_iter().cloned().collect();
     if is_shortened {
         for process in &mut processes {
             let cut = process.output.ceil_char_boundary(process.output.len().saturating_sub(SHORT_OUTPUT_BYTES));

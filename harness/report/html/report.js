@@ -41,7 +41,7 @@ function searchText(item) {
 function processView(process, command) {
   const device = process.device ? `, ${process.device.kind} ${process.device.index}` : "";
   const title = `${process.role} ${process.rank ?? ""} on ${process.host}${device} `;
-  const texts = [process.output, process.hang].map((text) => (text ? element("pre", "", text) : ""));
+  const texts = [process.output, process.backtrace, process.hang].map((text) => (text ? element("pre", "", text) : ""));
   const log = process.log ? element("div", "dim", `full log: ${process.log}`) : "";
   const heading = element("h3", "", title, element("span", "dim", process.status ?? ""));
   return element("section", "", heading, element("pre", "command", `$ ${command}`), ...texts, log);

@@ -58,6 +58,7 @@ interface Process {
   log?: string;
   output?: string;
   hang?: string;
+  backtrace?: string;
   device?: { kind: string; index: number };
 }
 

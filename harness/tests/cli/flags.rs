@@ -20,6 +20,7 @@ tests:
 const TRIALS: &[(&str, &str)] = &[
     ("pai", "--exact"),
     ("", "--skip pair"),
+    ("", "--deselect s::pair"),
     ("", "--keyword gpu"),
     ("", "--marks unit"),
     ("", "--all"),
@@ -29,6 +30,8 @@ const TRIALS: &[(&str, &str)] = &[
     ("", "--shard-durations missing"),
     ("", "--last-failed"),
     ("", "--project missing"),
+    ("", "--profile missing"),
+    ("", "--built-in missing"),
     ("", "--embedded"),
     ("", "--no-default-exclusions"),
     ("", "--suites missing"),
@@ -56,6 +59,7 @@ const TRIALS: &[(&str, &str)] = &[
     ("", "--pin-core 1"),
     ("", "--ubertest-config x"),
     ("", "--wrapper x"),
+    ("--wrapper missing", "--wrapper-role server"),
     ("", "--dmabuf"),
     ("", "--assume-devices cuda=0"),
     ("", "--json -"),
@@ -65,7 +69,7 @@ const TRIED_ELSEWHERE: [&str; 2] = ["--accept-new-host-keys", "--help"];
 
 /// Each flag in the help, and whether it takes a value.
 fn flags_of(sandbox: &Sandbox, command: &str) -> Vec<(String, bool)> {
-    let help = sandbox.fabrun(&format!("{command} -h")).exits(0).stdout;
+    let help = sandbox.fabrun(&format!("{command} --help")).exits(0).stdout;
     let flag = Regex::new(r"(?m)^(?:  -\w, | {6})(--[a-z-]+)( <)?").unwrap();
     flag.captures_iter(&help).map(|found| (found[1].to_owned(), found.get(2).is_some())).collect()
 }
@@ -113,6 +117,7 @@ fn every_other_flag_is_objected_to(#[values("list", "plan", "explain s::", "chec
             _ if !takes_value => "",
             "--env" | "--set" | "--assume-devices" => "cuda=1",
             "--transport" => "command",
+            "--wrapper-role" => "client",
             "--pin" => "free",
             "--show" => "all",
             "--color" => "never",
@@ -134,4 +139,19 @@ fn doctor_writes_json_and_refuses_other_reports() {
     let ran = sandbox.start("doctor --hosts hosts.yaml").finish().exits(3);
     assert_eq!(crate::fleets::verdicts(&ran), ["good", "unreachable"]);
     assert!(ran.json["hosts"][0]["facts"]["cores"].is_u64());
+}
+
+#[test]
+fn each_short_help_fits_a_screen_and_has_an_example() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("COLUMNS", 120);
+    let overview = sandbox.fabrun("-h").exits(0).stdout;
+    let command = Regex::new(r"(?m)^  ([a-z]+)  ").unwrap();
+    let commands: Vec<_> = command.captures_iter(&overview).map(|found| found[1].to_owned()).collect();
+    assert!(commands.len() > 15);
+    for command in commands.iter().filter(|&command| command != "help") {
+        let help = sandbox.fabrun(&format!("{command} -h")).exits(0).says("Example: ");
+        assert!(help.lines().len() <= 40, "{}", help.stdout);
+    }
+    assert!(!sandbox.fabrun("list --help").stdout.contains("--timeout"));
 }

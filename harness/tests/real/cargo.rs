@@ -7,7 +7,7 @@ use crate::support::{REPOSITORY, Ran, Sandbox};
 crate::trials! {
     ["cargo"] => libtest_shows_each_outcome, a_filter_for_another_target_is_no_fault, a_downstream_crate_mixes_rust_and_yaml,
         a_downstream_crate_drives_a_worker_group, a_program_for_the_first_release_still_works;
-    ["cargo-nextest"] => nextest_partitions_and_skips;
+    ["cargo-nextest"] => nextest_partitions_and_skips, both_read_the_projects_file;
 }
 
 const SUITE: &str = "
@@ -74,4 +74,13 @@ fn a_program_for_the_first_release_still_works() {
     let arguments =
         format!("test -p fabrun-example --test released_api -- --project {REPOSITORY}/harness/example released::");
     cargo(&Sandbox::new(), &arguments).exits(0).says("4 passed");
+}
+
+fn both_read_the_projects_file() {
+    let mut sandbox = Sandbox::with_suite(SUITE);
+    sandbox.write("fabrun.yaml", "keyword: '[0]'\nprofiles: {bad: {keyword: broken}}");
+    cargo(&sandbox, "test --test fabtests").exits(0).says("selection: -k '[0]' (1 case)").says("3 deselected");
+    cargo(&sandbox, "nextest run --color never --test fabtests").exits(0).says("1 test run: 1 passed");
+    sandbox.set("FABRUN_PROFILE", "bad");
+    cargo(&sandbox, "nextest run --color never --test fabtests").exits(100).says("s::broken");
 }

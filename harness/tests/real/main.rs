@@ -5,6 +5,7 @@ mod support;
 
 mod acceptance;
 mod cargo;
+mod debugging;
 mod imports;
 mod launchers;
 mod libfabric;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
     let trials = [
         acceptance::trials(),
         cargo::trials(),
+        debugging::trials(),
         imports::trials(),
         launchers::trials(),
         libfabric::trials(),
@@ -66,6 +68,7 @@ fn is_present(need: &str) -> bool {
     match need {
         "root" => nix::unistd::geteuid().is_root(),
         "freezer" => nix::unistd::access(machine::FREEZER, nix::unistd::AccessFlags::W_OK).is_ok(),
+        "cores" => std::fs::read_to_string("/proc/sys/kernel/core_pattern").is_ok_and(|it| it.starts_with("core")),
         "namespaces" => support::network::can_make_namespaces(),
         // As root, sshd needs this directory, which the system's service would have made.
         "sshd" => {

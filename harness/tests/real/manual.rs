@@ -76,7 +76,7 @@ fn without_times(text: &str) -> String {
 
 fn every_flag_and_key_is_documented() {
     let (sandbox, manual) = (Sandbox::new(), pages().into_iter().map(|(_, text)| text).collect::<String>());
-    let help = ["run", "merge", "analyze"].map(|command| sandbox.fabrun(&format!("{command} -h")).stdout).concat();
+    let help = ["run", "accept", "debug", "merge", "analyze"].map(|command| sandbox.fabrun(&format!("{command} --help")).stdout).concat();
     let flag = Regex::new(r"(?m)^ +(?:-\w, )?(--[a-z-]+)").unwrap();
     let mut names: Vec<String> =
         flag.captures_iter(&help).map(|found| found[1].to_owned()).filter(|it| it != "--help").collect();

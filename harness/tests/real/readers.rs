@@ -7,7 +7,7 @@ use crate::support::{Sandbox, succeed};
 
 crate::trials! {
     ["chromium"] => hostile_output_stays_text_in_a_browser, ten_thousand_cases_are_searched_and_paged, measurements_are_drawn;
-    ["chromium"] => an_acceptance_leads_with_its_hosts;
+    ["chromium"] => an_acceptance_leads_with_its_hosts, only_failures_start_open;
     ["/usr/bin/python3"] => prometheus_reads_an_acceptance;
     ["junitparser"] => hostile_output_stays_text_in_junit;
     ["cmark-gfm"] => hostile_output_stays_text_in_markdown;
@@ -133,4 +133,15 @@ fn measurements_are_drawn() {
     let page = browse(&sandbox, "open=b&open=s&open=w", "");
     assert_eq!((page.matches("<polyline").count(), page.matches("<td").count()), (2 + 3, 4), "{page}");
     assert!(page.contains("rank 1 (flagged)") && !page.contains("NaN"));
+}
+
+fn only_failures_start_open() {
+    let sandbox = Sandbox::with_test("params: {code: [0, 1]}, script: 'echo said-{{code}}; exit {{code}}'");
+    sandbox.run("--html r.html").exits(1);
+    let page = browse(&sandbox, "", "");
+    assert!(page.contains("said-1\n") && !page.contains("said-0\n"), "{page}");
+    sandbox.run("--exact s::t[0] --html r.html").exits(0);
+    let marker = r#"byId("when").textContent = getComputedStyle(document.querySelector("details.case summary")).cursor"#;
+    let page = browse(&sandbox, "", marker);
+    assert!(page.contains(">pointer<") && page.contains("1 case") && !page.contains("1 cases"), "{page}");
 }

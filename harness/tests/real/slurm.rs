@@ -6,7 +6,8 @@ use crate::support::{Ran, Sandbox};
 
 crate::trials! {
     ["root", "namespaces", "munged", "slurmctld", "slurmd", "sbatch", "mpicc.openmpi", "mpirun.mpich"] =>
-        every_gpu_of_the_job_is_tested, tests_are_in_the_job_and_in_no_step, arrays_and_components_are_whole;
+        every_gpu_of_the_job_is_tested, tests_are_in_the_job_and_in_no_step, arrays_and_components_are_whole,
+        a_projects_script_is_copied_to_the_nodes;
 }
 
 const ON_EVERY_GPU: &str = "ranks: {per_device: cuda}, launcher: '{{vars.under}}', timeout: 60,
@@ -87,4 +88,14 @@ fn arrays_and_components_are_whole() {
     let script = "$EXE run --all --shard auto --out results/$SLURM_ARRAY_TASK_ID";
     crate::support::succeed(&mut slurm.client(&sandbox, &format!("sbatch --wait --array=0,2,4 --wrap '{script}'")));
     sandbox.fabrun("merge results/0 results/2 results/4").exits(0).says("3 passed");
+}
+
+fn a_projects_script_is_copied_to_the_nodes() {
+    let (sandbox, slurm) = with_gpus("files: bin/where, ranks: 2, launcher: srun, command: '{{project}}/bin/where'");
+    sandbox.program("where", r#"echo $(hostname) "$0""#);
+    let ran = slurm.in_batch_job(&sandbox, "-N2", "run --all").exits(0);
+    for (line, node) in ranks(&ran).iter().zip(["n1", "n2"]) {
+        assert!(line.starts_with(node) && line.contains("/files-"), "{line}");
+    }
+    assert_eq!(ranks(&ran).len(), 2);
 }

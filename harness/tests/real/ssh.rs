@@ -10,7 +10,8 @@ crate::trials! {
     ["sshd", "ssh"] => text_arrives_byte_for_byte, one_connection_serves_every_case, the_login_environment_is_read_once,
         host_keys_are_verified, a_jump_host_brings_in_openssh, every_agent_identity_is_tried, no_ssh_program_is_needed,
         concurrent_runs_share_one_copy, an_unusable_home_has_a_remedy, many_hosts_are_paced_and_share_the_cases,
-        doctor_says_what_to_fix, fixtures_unwind_in_order, shards_take_the_remote_gpus_in_turn;
+        doctor_says_what_to_fix, fixtures_unwind_in_order, shards_take_the_remote_gpus_in_turn,
+        a_projects_script_is_copied;
     ["sshd", "ssh", "namespaces"] => ipv6_with_user_and_port;
     ["namespaces"] => a_command_prefix_reaches_namespaces;
 }
@@ -216,4 +217,15 @@ fn fixtures_unwind_in_order() {
     let sandbox = Sandbox::new();
     let _sshd = Sshd::start(&sandbox, "");
     crate::support::fixture_order::check(&sandbox, "--ssh-config ssh_config --server a");
+}
+
+fn a_projects_script_is_copied() {
+    let sandbox = Sandbox::with_test("files: [bin/where, large], command: bin/where");
+    sandbox.program("where", "wc -c < large; pwd");
+    sandbox.write("large", vec![7; 5_000_000]);
+    let _sshd = Sshd::start(&sandbox, "");
+    for transport in TRANSPORTS {
+        let ran = sandbox.run(&format!("{HOSTS} --transport {transport} --agent-dir {transport}")).exits(0);
+        assert!(ran.output(0, 0).starts_with("5000000\n") && ran.output(0, 0).contains("/files-"));
+    }
 }
