@@ -10,7 +10,8 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
 use crate::model::exit::Exit;
@@ -56,6 +57,12 @@ pub fn reap_any() -> Result<Option<(Pid, Exit)>, Errno> {
         Exit::Code(libc::WEXITSTATUS(status))
     };
     Ok((pid != 0).then_some((Pid::from_raw(pid), exit)))
+}
+
+/// Of all that have been reaped.
+pub fn cpu_time_of_children() -> Duration {
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return Duration::ZERO };
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds().unsigned_abs())
 }
 
 /// Makes room for this many open files, as far as the hard limit allows. Returns the limit.

@@ -4,7 +4,7 @@
 //! them all when its socket to the agent closes, so that killing the agent leaks nothing.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -131,6 +131,7 @@ impl Keeper {
     }
 
     fn watch(&mut self, invocation: &Invocation, output: [OwnedFd; 2], exit: &mut Option<Exit>) -> io::Result<()> {
+        let spent_before = sys::cpu_time_of_children();
         let main = invocation.spawn(output)?;
         self.tell(&ProcessEvent::Started(main.as_raw() as u32))?;
         let (mut kill_at, mut asked) = (None::<Instant>, HashSet::new());
@@ -155,7 +156,14 @@ impl Keeper {
                 match sys::reap_any() {
                     Err(_) => return Ok(()),
                     Ok(None) => break,
-                    Ok(Some((pid, status))) if pid == main => self.tell(&ProcessEvent::Exited(*exit.insert(status)))?,
+                    Ok(Some((pid, status))) if pid == main => {
+                        *exit = Some(status);
+                        // One write, so that the agent and the runner each wake up once.
+                        let mut frames = Vec::new();
+                        write_frame(&mut frames, &ProcessEvent::Spent(sys::cpu_time_of_children() - spent_before))?;
+                        write_frame(&mut frames, &ProcessEvent::Exited(status))?;
+                        self.orders.control.write_all(&frames)?;
+                    }
                     Ok(Some(_)) => {}
                 }
             }

@@ -144,7 +144,7 @@ impl Process {
                     self.drain(buffer, outbox);
                 }
                 ProcessEvent::Started(pid) => self.pid = Some(pid),
-                ProcessEvent::Listening | ProcessEvent::Attached | ProcessEvent::Dismissed => {}
+                ProcessEvent::Listening | ProcessEvent::Attached | ProcessEvent::Dismissed | ProcessEvent::Spent(_) => {}
             }
             outbox.send(&Message::Process(self.id, event));
         }

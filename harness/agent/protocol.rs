@@ -11,7 +11,7 @@ use crate::model::exit::Exit;
 
 /// An installed `fabrun` serves as the agent only if it prints this. Raise the second part with
 /// any change to this file or to the built-in programs' arguments.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
 /// Sets what `fabrun environment` prints apart from what a shell's profile does.
 pub const ENVIRONMENT_MARKER: &[u8] = b"@fabrun environment";
 const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -144,6 +144,8 @@ pub enum ProcessEvent {
     Dismissed,
     Started(u32),
     Listening,
+    /// The CPU time that it and its ended descendants have used. It comes just before `Exited`.
+    Spent(Duration),
     /// All that the process printed has been sent.
     Exited(Exit),
     /// It could not be started or watched.

@@ -123,7 +123,10 @@ fn backtrace(core: &Path) -> String {
         let first = mappings.lines().find(|line| line.trim_start().starts_with("0x") && line.contains('/'))?;
         let said = ask_gdb("bt 64", &[first[first.find('/')?..].trim_end(), core])?;
         // What comes before is about loading the core, and then the first frame once more.
-        Some(said[said.rfind("#0 ").unwrap_or(0)..].to_owned())
+        let Some(start) = said.rfind("#0 ") else { return Some(said) };
+        // gdb warns of registers that a newer CPU has, which have no bearing on the stack.
+        let frames = said[start..].lines().filter(|line| !line.is_empty() && !line.starts_with("warning: Section"));
+        Some(frames.collect::<Vec<_>>().join("\n"))
     };
     let stacks = by_gdb().or_else(|| ask("eu-stack", &["--source", "-n", "64", "--core", core]));
     stacks.map_or("no backtrace: neither gdb nor eu-stack can read its core".to_owned(), |it| it.trim_end().to_owned())

@@ -171,6 +171,11 @@ fn programs(prepared: &Prepared) -> Result<BTreeMap<Program, String>, InputError
         let is_in_binpath = job.case.test.convention.binpath_only;
         for &placement in &placements {
             let path = commands.preview(placement)?.program;
+            let in_project = site.project.join(&path);
+            // The run will bring it along.
+            if job.case.has_files() && in_project.starts_with(&site.project) && in_project.is_file() {
+                continue;
+            }
             let name = if is_in_binpath { path.rsplit('/').next().unwrap_or_default() } else { &path };
             programs.insert(Program { name: name.to_owned(), is_in_binpath }, job.case.remedy().to_owned());
         }

@@ -21,7 +21,7 @@ use crate::format::run::RunReport;
 use crate::input::InputError;
 use crate::model::verdict::Outcome;
 use crate::report::failure::{self, Detail, Rerun};
-use crate::report::terminal::{Verbosity, closing_notes, no_color, warn};
+use crate::report::terminal::{Verbosity, closing_notes, no_color, time_against_floor, warn};
 use crate::report::{Reporter, inert};
 use crate::schedule::job::Job;
 
@@ -149,15 +149,15 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: R
         let _ = libtest_mimic::run(&arguments, Vec::new());
         return Ok(status::OK);
     }
+    let runner = Runner::new(&cli.options, prepared, jobs, caller)?;
     let mut trials = Vec::new();
     let mut waiting = Trials(HashMap::new());
-    for job in &jobs {
+    for id in runner.ids() {
         let (sender, result) = mpsc::channel();
-        waiting.0.insert(job.case.id.clone(), sender);
+        waiting.0.insert(id.clone(), sender);
         let rerun = rerun.clone();
-        trials.push(Trial::ignorable_test(&job.case.id, move || completion(&result.recv()?, &rerun)));
+        trials.push(Trial::ignorable_test(id, move || completion(&result.recv()?, &rerun)));
     }
-    let runner = Runner::new(&cli.options, prepared, jobs, caller)?;
     let is_talkative = *caller != Caller::Nextest && !arguments.quiet;
     if is_talkative {
         warn(&heading::of(&cli.options, prepared));
@@ -170,6 +170,9 @@ fn run(cli: &Cli, prepared: &Prepared, jobs: Vec<Job>, caller: &Caller, rerun: R
         warn("cannot write to standard output; the reports are written all the same");
     }
     closing_notes(&report).iter().for_each(|note| warn(note));
+    if let Some(note) = time_against_floor(&report).filter(|_| is_talkative) {
+        warn(&note);
+    }
     if let Some(count) = report.deselected.filter(|_| is_talkative) {
         warn(&format!("{count} deselected"));
     }

@@ -13,6 +13,7 @@ mod history;
 mod legacy;
 mod libtest;
 mod options;
+mod order;
 mod pair_logs;
 mod peers;
 pub mod prepare;

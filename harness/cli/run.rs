@@ -1,6 +1,6 @@
 //! A run from start to finish. Every front end comes through here.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,14 +8,14 @@ use std::time::Instant;
 use super::context::{Caller, new_run};
 use super::options::Options;
 use super::prepare::Prepared;
-use super::{heading, resume, status};
+use super::{heading, order, resume, status};
 use crate::event::Event;
 use crate::execute::attempt::Run;
 use crate::execute::context::Context;
 use crate::execute::leases;
 use crate::format::case::CaseResult;
 use crate::format::host::HostRecord;
-use crate::format::run::{FORMAT_VERSION, JournalError, RunHeader, RunReport};
+use crate::format::run::{FORMAT_VERSION, Floor, JournalError, RunHeader, RunReport};
 use crate::host::error::ConnectError;
 use crate::host::survey;
 use crate::input::InputError;
@@ -28,7 +28,7 @@ use crate::report::{Reporter, acceptance, hosts};
 use crate::schedule::inbox::Inbox;
 use crate::schedule::job::Job;
 use crate::schedule::scheduler::{self, Pace};
-use crate::stored::last_failed;
+use crate::stored::{durations, last_failed};
 use crate::stored::results::{JOURNAL_ENDING, REPORT, keep_journal};
 use crate::{interrupt, stored};
 
@@ -58,6 +58,8 @@ pub struct Runner<'a> {
     prepared: &'a Prepared,
     run: Arc<Run>,
     jobs: Vec<Job>,
+    /// The ids, where the reports' order is not that of the jobs.
+    reported_order: Option<Vec<String>>,
     pace: Pace,
     /// Whether the hosts' records are to say which libfabric they have.
     surveys_libfabric: bool,
@@ -90,15 +92,7 @@ impl<'a> Runner<'a> {
         {
             return Err(InputError::at("--resume", format!("{} holds no {REPORT}", directory.display())));
         }
-        if options.running.shuffle {
-            let seed = options.running.seed.unwrap_or_else(|| fastrand::u64(..1 << 31));
-            fastrand::Rng::with_seed(seed).shuffle(&mut jobs);
-            run.context.note(format!("shuffled; to repeat this order, pass --shuffle --seed {seed}"));
-        }
-        if options.running.failed_first {
-            let failed = last_failed::read(&options.files.results_base());
-            jobs.sort_by_key(|job| !failed.contains(&job.case.id));
-        }
+        let mut reported_order = order::arrange(&mut jobs, options, prepared, &run.context);
         // Bazel takes a runner that does not touch this file for one that ignores shards.
         if options.selection.shard.is_some()
             && let Some(path) = std::env::var_os("TEST_SHARD_STATUS_FILE")
@@ -145,6 +139,7 @@ impl<'a> Runner<'a> {
             report = resume::finished_part(directory, &prepared.plan_record(), pace.repetitions)?;
             let finished: HashSet<&str> = report.cases.iter().map(|case| case.id.as_str()).collect();
             jobs.retain(|job| !finished.contains(job.case.id.as_str()));
+            reported_order = Some(prepared.plan_record().ids);
         } else if let Some(kept) = keep_journal(&journal_path)? {
             warn(&format!("an earlier run here did not finish; its results are kept in {}", kept.display()));
         }
@@ -156,7 +151,12 @@ impl<'a> Runner<'a> {
         let uses_libfabric =
             prepared.inputs.provider.is_some() || jobs.iter().any(|job| job.case.test.convention.binpath_only);
         let surveys_libfabric = uses_libfabric && is_whole_run;
-        Ok(Self { options, prepared, run, jobs, pace, surveys_libfabric, inbox, report, files, journal })
+        Ok(Self { options, prepared, run, jobs, reported_order, pace, surveys_libfabric, inbox, report, files, journal })
+    }
+
+    /// In the order in which they will start.
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        self.report.cases.iter().map(|case| &case.id).chain(self.jobs.iter().map(|job| &job.case.id))
     }
 
     pub fn context(&self) -> Arc<Context> {
@@ -164,7 +164,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
-        let Self { options, prepared, run, jobs, pace, surveys_libfabric, inbox, mut report, files, mut journal } =
+        let Self { options, prepared, run, jobs, reported_order, pace, surveys_libfabric, inbox, mut report, files, mut journal } =
             self;
         let context = &run.context;
         let results_base = options.files.results_base();
@@ -172,7 +172,7 @@ impl<'a> Runner<'a> {
         for case in &report.cases {
             reporter.event(&Event::Finished(Box::new(case.clone())));
         }
-        let cases = scheduler::run(&run, &jobs, pace, &prepared.policy, inbox, &mut |event| {
+        let mut cases = scheduler::run(&run, &jobs, pace, &prepared.policy, inbox, &mut |event| {
             if let Event::Finished(case) = event {
                 // They go first, so that a case is never on record without the errors that it left.
                 keep_errors(context.take_errors(), &mut report.errors, &mut journal);
@@ -181,7 +181,16 @@ impl<'a> Runner<'a> {
             reporter.event(event);
         });
         drop(jobs);
-        add_cases(&mut report, cases);
+        // For many cases a copy would take much memory, so the few of a resumed run join them.
+        cases.splice(..0, std::mem::take(&mut report.cases));
+        if let Some(ids) = &reported_order {
+            order::restore(&mut cases, ids);
+        }
+        report.cases = cases;
+        // Of repeated cases, only one round is on record.
+        if pace.repetitions == 1 && pace.burn_in.is_none() && !context.settings.is_acceptance {
+            report.floor = Some(Floor::of(&report.cases, context.fleet.cores()));
+        }
         if pace.repetitions > 1 && interrupt::signal().is_some() {
             report.errors.push(resume::REPETITIONS_LEFT.to_owned());
         }
@@ -195,6 +204,11 @@ impl<'a> Runner<'a> {
                 "warning: cannot write in {}, so --last-failed will not know this run: {error}",
                 results_base.display()
             ));
+        }
+        // Under nextest, each case is a run.
+        if report.plan.is_some() && !context.settings.is_acceptance && context.settings.debugging.is_none() {
+            // Without them the next run is only slower.
+            let _ = durations::update(&results_base, &report.cases);
         }
         if !journal.is_in_place() {
             warn(&format!(
@@ -269,18 +283,6 @@ fn keep_errors(new: Vec<String>, all: &mut Vec<String>, journal: &mut Journal) {
             warn(&news);
         }
     }
-}
-
-/// With the cases of a resumed run, all go in the plan's order.
-fn add_cases(report: &mut RunReport, cases: Vec<CaseResult>) {
-    if report.cases.is_empty() {
-        report.cases = cases;
-        return;
-    }
-    report.cases.extend(cases);
-    let ids = report.plan.iter().flat_map(|plan| &plan.ids);
-    let positions: HashMap<&String, usize> = ids.zip(0..).collect();
-    report.cases.sort_by_key(|case| positions.get(&case.id).copied());
 }
 
 fn pace(options: &Options, spare_files: usize) -> Pace {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::capture::{Capture, LineReader};
 use crate::agent::protocol::{ProcessEvent, SocketWatch, Stream};
@@ -89,6 +89,7 @@ pub struct Process {
     /// Until then, when it started.
     pub ended_at: Instant,
     pub exit: Option<Exit>,
+    pub cpu_time: Option<Duration>,
     /// None of its descendants is left.
     pub is_gone: bool,
     /// It or a descendant was still there long after SIGKILL.
@@ -119,6 +120,7 @@ impl Process {
             ending: None,
             ended_at: Instant::now(),
             exit: None,
+            cpu_time: None,
             is_gone: false,
             has_survived: false,
             hang: None,
@@ -167,6 +169,7 @@ impl Process {
             exit_code,
             signal: self.exit.and_then(Exit::signal_name),
             status: Some(status),
+            cpu_s: self.cpu_time.map(|time| time.as_secs_f64()),
             log: Some(self.log.clone()),
             hang: self.hang.clone(),
             backtrace: self.backtrace.clone(),

@@ -241,6 +241,7 @@ impl ProcessSet {
             Ok(ProcessEvent::Attached) => process.is_attached = true,
             Ok(ProcessEvent::Dismissed) => process.is_dismissed |= !process.has_ended(),
             Ok(ProcessEvent::Gone) => process.is_gone = true,
+            Ok(ProcessEvent::Spent(time)) => process.cpu_time = Some(time),
             Ok(ProcessEvent::Exited(exit)) => {
                 process.exit = Some(exit);
                 if exit.is_crash() && process.launch.is_of_test && self.context.settings.wants_backtraces {

@@ -111,6 +111,31 @@ impl Comparison {
     }
 }
 
+/// What keeps a run from being shorter, in whatever order its cases start.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Floor {
+    pub longest_case_s: f64,
+    /// Of all processes that the cases have on record.
+    pub cpu_s: f64,
+    /// Of all machines that took part.
+    pub cores: usize,
+}
+
+impl Floor {
+    pub fn of(cases: &[CaseResult], cores: usize) -> Self {
+        let processes = cases.iter().flat_map(|case| &case.processes);
+        Self {
+            longest_case_s: cases.iter().filter_map(|case| case.duration_s).fold(0.0, f64::max),
+            cpu_s: processes.filter_map(|process| process.cpu_s).sum(),
+            cores,
+        }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.longest_case_s.max(self.cpu_s / self.cores.max(1) as f64)
+    }
+}
+
 /// A line of the journal that holds one of the run's `errors`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -129,6 +154,8 @@ pub struct RunReport {
     pub started: Option<chrono::DateTime<chrono::Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Floor>,
     /// What fails the run apart from its cases, such as an unusable host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,

@@ -1,5 +1,6 @@
 //! All hosts of a run, and the one way to do something on many of them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -140,6 +141,13 @@ impl Fleet {
 
     fn links(&self) -> impl Iterator<Item = Arc<Link>> {
         self.hosts.iter().filter_map(|host| host.connection().link)
+    }
+
+    /// Hosts that are one machine count once.
+    pub fn cores(&self) -> usize {
+        let machines: HashMap<String, usize> =
+            self.links().map(|link| (link.hello.machine.clone(), link.hello.cores)).collect();
+        machines.values().sum()
     }
 
     /// Tells every agent to end, and does not wait.

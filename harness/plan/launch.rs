@@ -114,6 +114,7 @@ impl Launch {
             exit_code: None,
             signal: None,
             status: None,
+            cpu_s: None,
             log: None,
             output: String::new(),
             hang: None,

@@ -76,7 +76,7 @@ impl Resolved {
             is_busy: keys.is_on(|spec| spec.busy),
             fixed_ports: fixed_ports.into_iter().collect(),
             ready: keys.last(|spec| spec.ready.as_ref()).map(|written| Ready::of(Some(written))),
-            expected_exits: keys.last(|spec| spec.expect_exit.as_deref().map(|it| codes(it))).unwrap_or_default(),
+            expected_exits: keys.last(|spec| spec.expect_exit.as_deref().map(codes)).unwrap_or_default(),
             expected_output: keys.all(|spec| spec.expect_output.to_vec()),
             assertions: keys.all(|spec| spec.assert.to_vec()),
             remedy: keys.last(|spec| spec.remedy.clone()),

@@ -199,6 +199,9 @@ impl Reporter for Terminal {
             ));
         }
         closing_notes(report).iter().for_each(|note| self.line(&inert(note)));
+        if let Some(note) = time_against_floor(report).filter(|_| self.verbosity > Verbosity::Quiet) {
+            self.line(&note);
+        }
         if let Some(out) = self.out.clone() {
             self.line(&format!("logs and results: {}", out.display()));
         }
@@ -228,6 +231,20 @@ pub fn closing_notes(report: &RunReport) -> Vec<String> {
         notes.push("warning: every case was skipped, so nothing was tested".to_owned());
     }
     notes
+}
+
+/// Only a run that keeps its user waiting has this line.
+pub fn time_against_floor(report: &RunReport) -> Option<String> {
+    const WORTH_A_LINE_S: f64 = 10.0;
+    let floor = report.floor.filter(|floor| floor.seconds() >= WORTH_A_LINE_S)?;
+    Some(format!(
+        "time: {:.1}s against a floor of {:.1}s (the longest case takes {:.1}s; {:.1}s of CPU over {})",
+        report.duration_s?,
+        floor.seconds(),
+        floor.longest_case_s,
+        floor.cpu_s,
+        counted(floor.cores, "core")
+    ))
 }
 
 /// The lines of `--durations`. Zero shows every case.

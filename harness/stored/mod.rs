@@ -1,6 +1,7 @@
 //! Files that outlast a run and are read again: results, baselines, artefacts and sheets of samples.
 
 pub mod artefacts;
+pub mod durations;
 pub mod last_failed;
 pub mod results;
 pub mod sheet;

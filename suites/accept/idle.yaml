@@ -113,7 +113,7 @@ tests:
         at_least: typical
         # Without a product's name, a host that has no such device may be of another kind.
         like: [name, host.cpu, host.product or model]
-        says: shows {{value}} devices; the others have {{typical}}
+        says: shows {{value}} {{ 'device' if devices == 1 else 'devices' }}; the others have {{typical}}
         remedy: reboot, and reseat what does not come back
       neuron_health:
         what: the health of Neuron devices
@@ -232,7 +232,7 @@ tests:
         at_least: typical
         like: [name, model, host.product]
         else_like: [model, host.product, nvlinks > 0]
-        says: "{{value}} NVLinks are up; the others have {{typical}}"
+        says: "NVLinks that are up: {{value}}; the others have {{typical}}"
         evidence: *which_gpu
         remedy: *reset
       other_processes:

@@ -70,7 +70,7 @@ fn expect(changes: &str, flags: &str, verdict: &str, words: &str) {
 #[case("CLOCK_EVENTS_2=72", "bad", "cuda 2: its clocks are held down by hw_slowdown, hw_thermal_slowdown")]
 #[case("MAX_GENERATION_1=4", "bad", "can do only generation 4 x16")]
 #[case("WIDTH_1=8", "suspect", "its PCIe link has 8 lanes of 16")]
-#[case("NVLINKS_1=16", "bad", "16 NVLinks are up; the others have 18")]
+#[case("NVLINKS_1=16", "bad", "NVLinks that are up: 16; the others have 18")]
 #[case("PROCESSES_0=2", "suspect", "other processes use it: 2")]
 #[case("MILLIWATTS=500000", "suspect", "its power limit is 500 W")]
 #[case("dev/kmsg < NVRM: Xid (PCI:0000:a1:00): 79, pid='<unknown>', GPU has fallen off the bus.", "bad", "Xid 79")]
@@ -152,8 +152,8 @@ fn neuron_and_rocm_devices_are_counted() {
         r#"[ $NAME = h1 ] && echo '[{"nc_count": 2}]' || echo '[{"nc_count": 2}, {"nc_count": 2}]'"#,
     );
     sandbox.program("rocm-smi", "echo 0; [ $NAME = h3 ] || echo 1");
-    let ran = sandbox.accept(PASSIVE).judges("bad good bad").says("neuron driver: shows 1 devices; the others have 2");
-    ran.says("rocr driver: shows 1").says("the health of Neuron devices, the health of ROCm devices on all hosts");
+    let ran = sandbox.accept(PASSIVE).judges("bad good bad").says("neuron driver: shows 1 device; the others have 2");
+    ran.says("rocr driver: shows 1").says("the health of ROCm devices (rocr driver) on all hosts: they are only counted");
 }
 
 #[test]

@@ -69,7 +69,8 @@ fn shipped_files_fit_their_schema(#[case] kind: &str, #[case] path: &str) {
     assert!(!files.is_empty());
     for file in files {
         let mut value: serde_yaml::Value = serde_yaml::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-        value.apply_merge().unwrap();
+        // Once more for the merges that a merge has brought.
+        value.apply_merge().and_then(|()| value.apply_merge()).unwrap();
         let value = serde_json::to_value(value).unwrap();
         schemas.validate(&value, schema).unwrap_or_else(|error| panic!("{}: {error:#}", file.display()));
     }

@@ -84,14 +84,20 @@ fn marks_and_fixtures_are_listed() {
 #[case("expect_exit: 124, timeout: 50ms, script: sleep 600", 1, "failed", "timeout")]
 #[case("params: {n: [5]}, rules: {if: n == 5, expect_exit: 5}, script: 'exit {{n}}'", 0, "passed", "")]
 #[case("ready: {after: 0}, server: 'true', client: {script: exit 2, expect_exit: 2}", 0, "passed", "")]
-#[case("ready: {after: 0}, server: {script: exit 2}, client: {script: exit 2, expect_exit: 2}", 1, "failed", "server: exit 2")]
+#[case(
+    "ready: {after: 0}, server: {script: exit 2}, client: {script: exit 2, expect_exit: 2}",
+    1,
+    "failed",
+    "server: exit 2"
+)]
 fn skip_xfail_and_expect_exit(#[case] keys: &str, #[case] code: i32, #[case] outcome: &str, #[case] reason: &str) {
     Sandbox::with_test(keys).run("").exits(code).ends(outcome, reason);
 }
 
 #[test]
 fn a_wrapper_can_be_for_one_role() {
-    let sandbox = Sandbox::with_test("ready: {after: 0}, server: {script: 'echo ${W:-bare}'}, client: {script: 'echo $W'}");
+    let sandbox =
+        Sandbox::with_test("ready: {after: 0}, server: {script: 'echo ${W:-bare}'}, client: {script: 'echo $W'}");
     let ran = sandbox.run("--wrapper 'env W=wrapped' --wrapper-role client").exits(0);
     assert_eq!([ran.output(0, 0), ran.output(0, 1)], ["bare\n", "wrapped\n"]);
 }

@@ -42,3 +42,10 @@ fn ranks_and_fixtures_have_them_too() {
 fn a_bad_path_stops_the_run(#[case] path: &str, #[case] message: &str) {
     Sandbox::with_test(&format!("files: {path}, command: 'true'")).run("").exits(2).says("s.yaml:2").says(message);
 }
+
+#[test]
+fn doctor_does_not_miss_what_a_run_brings() {
+    let sandbox = Sandbox::with_test("files: scripts, command: scripts/mine.sh").with_hosts(1);
+    sandbox.write("scripts/mine.sh", "");
+    assert!(!sandbox.fabrun("doctor --all --hosts hosts.yaml").exits(0).stdout.contains("missing"));
+}

@@ -20,7 +20,7 @@ fn a_missing_program_is_reported_once() {
 
 #[rstest]
 #[case("", "host: exit 3")]
-#[case("convention: fabtests_raw,", "host: exit 3 (ESRCH)")]
+#[case("convention: fabtests_bare,", "host: exit 3 (ESRCH)")]
 fn an_errno_is_named_where_the_convention_has_them(#[case] convention: &str, #[case] reason: &str) {
     let ran = Sandbox::with_test(&format!("{convention} script: exit 3")).run("").exits(1);
     assert_eq!((&ran.cases()[0]["reason"], &ran.process(0, 0)["exit_code"]), (&reason.into(), &3.into()));

@@ -11,7 +11,7 @@ use crate::support::Sandbox;
 #[case("exit 61", "", "--strict", "failed", "exit 61 (ENODATA)", 1)]
 #[case("exit 38", "", "--strict", "failed", "exit 38 (ENOSYS)", 1)]
 #[case("exit 124", "", "", "failed", "timeout", 1)]
-#[case("exit 111", "", "", "failed", "exit 111 (ECONNREFUSED)", 1)]
+#[case("exit 111", "", "", "failed", "exit 111", 1)]
 #[case("kill -SEGV $$", "", "", "failed", "SIGSEGV", 1)]
 #[case("kill -35 $$", "", "", "failed", "signal 35", 1)]
 #[case("sleep 600", "timeout: 200ms", "--timeout 1h", "failed", "timeout after 200ms", 1)]
@@ -75,7 +75,7 @@ fn a_pair(#[case] server: &str, #[case] client: &str, #[case] keys: &str, #[case
 #[test]
 fn a_client_that_dies_early_is_the_only_cause() {
     let ran = pair("sleep 600", "exit 7", "").run("").exits(1);
-    assert_eq!(ran.cases()[0]["reason"], "client: exit 7 (E2BIG)");
+    assert_eq!(ran.cases()[0]["reason"], "client: exit 7");
     assert_eq!(ran.process(0, 0)["status"], "stopped by fabrun");
 }
 

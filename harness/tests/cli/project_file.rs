@@ -49,7 +49,10 @@ fn it_is_found_from_below_and_its_paths_and_results_are_the_projects() {
     let ran = from_below(&sandbox, "run --profile night --env B=flag").exits(0);
     assert_eq!(ran.output(0, 0), "night file flag\n");
     let root = sandbox.root().display();
-    assert_eq!(ran.lines()[0], format!("project: {root}; profile: night; hosts: h[1-2]; selection: -m 'smoke' (1 case)"));
+    assert_eq!(
+        ran.lines()[0],
+        format!("project: {root}; profile: night; hosts: h[1-2]; selection: -m 'smoke' (1 case)")
+    );
     assert!(ran.lines().last().unwrap().starts_with("1 passed, 0 failed, 1 deselected in "));
     assert!(sandbox.path("fabrun-results").is_dir() && !sandbox.path("deep/down/fabrun-results").exists());
 }

@@ -30,7 +30,7 @@ fn masked(sandbox: &Sandbox, text: &str) -> String {
     let mut text = text.replace(&sandbox.root().display().to_string(), "BOX").replace(crate::support::FABRUN, "fabrun");
     let masks = [
         (r"\d+\.\d\ds\b", "TIME"),
-        (r#"("duration_s": |time=")[0-9.e-]+"#, "${1}TIME"),
+        (r#"("(?:duration|cpu|longest_case)_s": |time=")[0-9.e-]+"#, "${1}TIME"),
         (r"\d{4}-?\d\d-?\d\d[T-][0-9:.]+(Z|\+00:?00)", "DATE"),
         (r"time:   \d+", "time:   TIME"),
         (&format!(r#"("(?:{MACHINE})": )[^\n]*?(,?\n)"#), "${1}FACT${2}"),
@@ -72,7 +72,7 @@ fn the_shell_front_end() {
 
 #[rstest]
 fn help(
-    #[values("", "run", "merge", "report", "analyze", "schema", "runfabtests.py", "runfabtests.sh")] command: &str,
+    #[values("", "run", "accept", "debug", "merge", "report", "analyze", "schema", "runfabtests.py", "runfabtests.sh")] command: &str,
 ) {
     let mut sandbox = Sandbox::new();
     // Without a terminal, this is what the text is wrapped to.

@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+use crate::support::sshd::Sshd;
 use crate::support::{REPOSITORY, Ran, Sandbox};
 
 crate::trials! {
-    ["fi_info"] => the_examples_run;
+    ["fi_info"] => the_reference_examples_run;
+    ["sshd"] => the_tutorial_runs;
+    ["cc", "gdb", "cores?"] => the_recipes_run;
     [] => every_flag_and_key_is_documented, links_lead_somewhere;
 }
 
@@ -23,60 +26,103 @@ fn pages() -> Vec<(PathBuf, String)> {
     all.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each page has a sandbox. `yaml` blocks are its files, `console` blocks are run and must print
-/// their lines with any times, and `sh` blocks, which need a cluster, are only planned, with the built-in suites.
-fn the_examples_run() {
-    let block = Regex::new(r"(?s)```(\w+)\n(.*?)```").unwrap();
-    let report_flag = Regex::new(r" --(html|junit-xml|markdown|out|save-baseline) \S+").unwrap();
+fn the_reference_examples_run() {
     for (path, text) in pages() {
-        let sandbox = Sandbox::new();
-        sandbox.program("fabrun", r#"exec "$EXE" "$@""#);
-        let shell = |command: &str| Ran::of(sandbox.tool("sh").args(["-c", command]).output().unwrap(), ().into());
-        for (_, [language, body]) in block.captures_iter(&text).map(|found| found.extract()) {
-            match language {
-                "yaml" => sandbox.write(&body.lines().next().unwrap()[2..], body),
-                "sh" => {
-                    for command in body.lines().filter(|line| line.starts_with("fabrun run")) {
-                        let planned =
-                            command.replace("fabrun run ", "fabrun plan ").replacen(" -t ", " --dry-run -t ", 1);
-                        let planned = report_flag.replace_all(&planned, "");
-                        shell(&format!("mkdir -p elsewhere && cd elsewhere && {planned}")).exits(0);
-                    }
-                }
-                "console" => {
-                    for step in format!("\n{body}").split("\n$ ").skip(1) {
-                        let command = step.lines().next().unwrap();
-                        let ran =
-                            shell(command).exits(command.split_once("# exits ").map_or(0, |it| it.1.parse().unwrap()));
-                        let printed = without_times(&ran.stdout);
-                        for line in step.lines().skip(1).filter(|&line| line != "…") {
-                            assert!(
-                                printed.contains(&without_times(line)),
-                                "{}: no `{line}` in:\n{}",
-                                path.display(),
-                                ran.stdout
-                            );
-                        }
-                    }
-                }
-                _ => {}
-            }
+        if !path.ends_with("tutorial.md") && !path.ends_with("recipes.md") {
+            Reader::new().follow(&path, &text);
         }
-        let has_files = sandbox.path("suites").exists();
-        assert!(!has_files || sandbox.fabrun("list --all").code == 0);
     }
 }
 
-/// A table's columns are as wide as its figures, so spaces are not counted either.
-fn without_times(text: &str) -> String {
-    let text = Regex::new(r"\d+\.\d+s\b").unwrap().replace_all(text, "TIME");
-    // The leading space keeps "5 passed" from matching "15 passed".
-    format!(" {}", text.split_whitespace().collect::<Vec<_>>().join(" "))
+fn the_tutorial_runs() {
+    let mut reader = Reader::new();
+    let _sshd = Sshd::start(&reader.sandbox, "");
+    reader.sandbox.write(".ssh/config", reader.sandbox.read("ssh_config"));
+    reader.follow_page("tutorial.md");
+}
+
+fn the_recipes_run() {
+    Reader::new().follow_page("recipes.md");
+}
+
+/// Someone who does what a page says, in a home directory of their own.
+struct Reader {
+    sandbox: Sandbox,
+    /// Where they stand, from there.
+    directory: String,
+}
+
+impl Reader {
+    fn new() -> Self {
+        let mut sandbox = Sandbox::new();
+        sandbox.set("HOME", sandbox.root().display().to_string());
+        sandbox.program("fabrun", r#"exec "$EXE" "$@""#);
+        Self { sandbox, directory: ".".to_owned() }
+    }
+
+    fn shell(&self, command: &str) -> Ran {
+        let script = format!("cd {} && exec 2>&1 && {command}", self.directory);
+        Ran::of(self.sandbox.tool("sh").args(["-c", &script]).output().unwrap(), ().into())
+    }
+
+    fn follow_page(&mut self, name: &str) {
+        let path = Path::new(REPOSITORY).join("docs").join(name);
+        self.follow(&path, &std::fs::read_to_string(&path).unwrap());
+    }
+
+    /// A block that names itself in its first comment is a file. `console` blocks are run. `sh` blocks need a
+    /// cluster, and are only planned, with the built-in suites.
+    fn follow(&mut self, page: &Path, text: &str) {
+        let block = Regex::new(r"(?s)```(\w+)\n(.*?)```").unwrap();
+        let file_name = Regex::new(r"^(?:#!.*\n)?(?:#|//) (\S+\.\w+)\n").unwrap();
+        for (_, [language, body]) in block.captures_iter(text).map(|found| found.extract()) {
+            if let Some(name) = file_name.captures(body) {
+                self.sandbox.write(&format!("{}/{}", self.directory, &name[1]), body);
+            } else if language == "sh" {
+                body.lines().filter(|line| line.starts_with("fabrun run")).for_each(|line| self.plan(line));
+            } else if language == "console" {
+                format!("\n{body}").split("\n$ ").skip(1).for_each(|step| self.take_step(page, step));
+            }
+        }
+        self.shell("fabrun list --all").exits(0);
+    }
+
+    fn plan(&self, command: &str) {
+        let file_flag = Regex::new(r" --(html|junit-xml|markdown|out|save-baseline|baseline) \S+").unwrap();
+        let planned = command.replace("fabrun run ", "fabrun plan ").replacen(" -t ", " --dry-run -t ", 1);
+        self.shell(&format!("export FABRUN_EMBEDDED=1; {}", file_flag.replace_all(&planned, ""))).exits(0);
+    }
+
+    /// The step's first line is the command, and it must print each of the others.
+    fn take_step(&mut self, page: &Path, step: &str) {
+        let command = step.lines().next().unwrap();
+        if let Some(directory) = command.strip_prefix("cd ") {
+            self.directory = format!("{}/{directory}", self.directory);
+            return;
+        }
+        let code = command.split_once("# exits ").map_or(0, |it| it.1.parse().unwrap());
+        let printed = self.shell(command).exits(code).stdout;
+        let printed = printed.replace(self.sandbox.root().to_str().unwrap(), "/home/me");
+        for line in step.lines().skip(1) {
+            // What stands after `…` depends on the machine.
+            let line = line.split('…').next().unwrap();
+            assert!(steady(&printed).contains(&steady(line)), "{}: no `{line}` in:\n{printed}", page.display());
+        }
+    }
+}
+
+/// Without what differs from run to run: times, a run's directory, ports and addresses in memory.
+fn steady(text: &str) -> String {
+    let varying = Regex::new(r"\d+\.\d+s\b|\d{8}-[\d.]+-\d+|--port \d+|0x[0-9a-f]+").unwrap();
+    // A table's columns are as wide as its figures. The leading space keeps "5 passed" from matching "15 passed".
+    format!(" {}", varying.replace_all(text, "*").split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 fn every_flag_and_key_is_documented() {
     let (sandbox, manual) = (Sandbox::new(), pages().into_iter().map(|(_, text)| text).collect::<String>());
-    let help = ["run", "accept", "debug", "merge", "analyze"].map(|command| sandbox.fabrun(&format!("{command} --help")).stdout).concat();
+    let help = ["run", "accept", "debug", "merge", "analyze"]
+        .map(|command| sandbox.fabrun(&format!("{command} --help")).stdout)
+        .concat();
     let flag = Regex::new(r"(?m)^ +(?:-\w, )?(--[a-z-]+)").unwrap();
     let mut names: Vec<String> =
         flag.captures_iter(&help).map(|found| found[1].to_owned()).filter(|it| it != "--help").collect();

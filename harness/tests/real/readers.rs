@@ -141,7 +141,8 @@ fn only_failures_start_open() {
     let page = browse(&sandbox, "", "");
     assert!(page.contains("said-1\n") && !page.contains("said-0\n"), "{page}");
     sandbox.run("--exact s::t[0] --html r.html").exits(0);
-    let marker = r#"byId("when").textContent = getComputedStyle(document.querySelector("details.case summary")).cursor"#;
+    let marker =
+        r#"byId("when").textContent = getComputedStyle(document.querySelector("details.case summary")).cursor"#;
     let page = browse(&sandbox, "", marker);
     assert!(page.contains(">pointer<") && page.contains("1 case") && !page.contains("1 cases"), "{page}");
 }
