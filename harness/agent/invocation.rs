@@ -60,8 +60,10 @@ impl Invocation {
         fn pointers<'a>(strings: impl Iterator<Item = &'a CString>) -> Vec<*const c_char> {
             strings.map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
         }
-        let (argv, env) = (pointers(self.argv.iter()), pointers(self.inherited.iter().chain(&self.own)));
-        let (stdin, agent) = (std::fs::File::open("/dev/null")?, getppid().as_raw());
+        let argv = pointers(self.argv.iter());
+        let env = pointers(self.inherited.iter().chain(&self.own));
+        let stdin = std::fs::File::open("/dev/null")?;
+        let agent = getppid().as_raw();
         let become_program = || -> Result<(), Errno> {
             setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
             prctl::set_pdeathsig(Signal::SIGKILL)?;

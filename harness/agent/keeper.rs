@@ -134,7 +134,8 @@ impl Keeper {
         let spent_before = sys::cpu_time_of_children();
         let main = invocation.spawn(output)?;
         self.tell(&ProcessEvent::Started(main.as_raw() as u32))?;
-        let (mut kill_at, mut asked) = (None::<Instant>, HashSet::new());
+        let mut kill_at = None::<Instant>;
+        let mut asked = HashSet::new();
         loop {
             while let Some(order) = self.orders.pop()? {
                 match order {

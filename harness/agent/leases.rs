@@ -118,7 +118,8 @@ impl Leases {
     }
 
     fn claim(&mut self, id: Id, claim: &Claim, holder: &str) -> Result<(), Reply> {
-        let (mut taken, mut refusal) = (0, None);
+        let mut taken = 0;
+        let mut refusal = None;
         for name in &claim.names {
             match self.lock(id, name, claim.mode, holder) {
                 Ok(()) => taken += 1,

@@ -102,7 +102,9 @@ impl Agent {
         let signals = SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC)?;
         self.outbox.send(&Message::Hello(self.hello()?));
 
-        let (mut frames, mut buffer, mut last_heard) = (Frames::default(), vec![0; CHUNK_BYTES], Instant::now());
+        let mut frames = Frames::default();
+        let mut buffer = vec![0; CHUNK_BYTES];
+        let mut last_heard = Instant::now();
         loop {
             if !self.outbox.0.is_empty() {
                 match output.write(&self.outbox.0) {
@@ -199,7 +201,9 @@ impl Agent {
             Request::SetEnvironment(entries) => self.environment = Environment::from_entries(&entries),
             Request::Spawn(id, program) => self.start(id, &program, None),
             Request::Expect(id, name, program) => match Expected::new(&name, program) {
-                Ok(expected) => drop(self.expected.insert(id, expected)),
+                Ok(expected) => {
+                    self.expected.insert(id, expected);
+                }
                 Err(error) => self.refuse(id, format!("cannot wait for its launcher: {}", with_remedy(&error))),
             },
             Request::Admit(id) => match self.expected.remove(&id).map(Expected::admit) {
@@ -299,7 +303,8 @@ impl Agent {
     fn end_everything(&mut self) {
         self.idle_keepers.clear();
         self.processes.values_mut().for_each(|process| process.order(&Order::Stop(ORPHAN_GRACE)));
-        let (deadline, mut buffer) = (Instant::now() + ORPHAN_GRACE * 2, vec![0; CHUNK_BYTES]);
+        let deadline = Instant::now() + ORPHAN_GRACE * 2;
+        let mut buffer = vec![0; CHUNK_BYTES];
         for process in std::mem::take(&mut self.processes).values_mut() {
             let left = || deadline.saturating_duration_since(Instant::now());
             while sys::readable_within(&process.control, left()).unwrap_or(false)

@@ -20,7 +20,8 @@ pub enum Order {
 }
 
 pub fn send_start(mut control: &UnixStream, invocation: Invocation, output: [OwnedFd; 2]) -> io::Result<()> {
-    let (mut frame, pipes) = (Vec::new(), output.each_ref().map(AsRawFd::as_raw_fd));
+    let mut frame = Vec::new();
+    let pipes = output.each_ref().map(AsRawFd::as_raw_fd);
     write_frame(&mut frame, &Order::Start(invocation))?;
     let rights = [ControlMessage::ScmRights(&pipes)];
     let sent = sendmsg::<()>(control.as_raw_fd(), &[IoSlice::new(&frame)], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
@@ -41,7 +42,8 @@ impl Orders {
 
     /// Reads once. It fails when the agent has gone.
     pub fn receive(&mut self) -> io::Result<()> {
-        let (mut bytes, mut space) = ([0; 16 << 10], nix::cmsg_space!([RawFd; 2]));
+        let mut bytes = [0; 16 << 10];
+        let mut space = nix::cmsg_space!([RawFd; 2]);
         let mut buffers = [IoSliceMut::new(&mut bytes)];
         let message =
             recvmsg::<()>(self.control.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;

@@ -45,7 +45,9 @@ pub struct Input {
 impl Input {
     pub fn send_some(&mut self) {
         match self.socket.write(self.unsent.as_slices().0) {
-            Ok(written) => drop(self.unsent.drain(..written)),
+            Ok(written) => {
+                self.unsent.drain(..written);
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // The process has ended, which its keeper will say.
             Err(_) => self.unsent.clear(),
@@ -144,7 +146,8 @@ impl Process {
                     self.drain(buffer, outbox);
                 }
                 ProcessEvent::Started(pid) => self.pid = Some(pid),
-                ProcessEvent::Listening | ProcessEvent::Attached | ProcessEvent::Dismissed | ProcessEvent::Spent(_) => {}
+                ProcessEvent::Listening | ProcessEvent::Attached | ProcessEvent::Dismissed | ProcessEvent::Spent(_) => {
+                }
             }
             outbox.send(&Message::Process(self.id, event));
         }

@@ -219,7 +219,8 @@ mod tests {
             let sent: Vec<Message> = bodies.into_iter().map(|body| Message::Output(7, Stream::Stderr, body.into())).collect();
             let mut stream = Vec::new();
             sent.iter().for_each(|message| write_frame(&mut stream, message).unwrap());
-            let (mut frames, mut received) = (Frames::default(), Vec::<Message>::new());
+            let mut frames = Frames::default();
+            let mut received = Vec::<Message>::new();
             for piece in stream.chunks(chunk) {
                 frames.push(piece);
                 received.extend(std::iter::from_fn(|| frames.pop().unwrap()));

@@ -131,7 +131,8 @@ fn tcp_listeners(family: i32) -> io::Result<Vec<(u64, u16)>> {
     request[20..24].copy_from_slice(&(1_u32 << TCP_LISTEN).to_ne_bytes());
     send(netlink.as_raw_fd(), &request, MsgFlags::empty())?;
 
-    let (mut listeners, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
+    let mut listeners = Vec::new();
+    let mut buffer = vec![0; 32 << 10];
     loop {
         let received = recv(netlink.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
         let mut rest = &buffer[..received];

@@ -49,7 +49,8 @@ fn summary(Series { first, mut values, starts }: Series) -> MetricSummary {
         median_bounds: Some(stats::median_bounds(&values).map(tidy)),
         launch_medians,
     };
-    let (labels, source) = ((*first.labels).clone(), (*first.source).clone());
+    let labels = (*first.labels).clone();
+    let source = (*first.source).clone();
     let summary = MetricSummary::new(&first.metric, labels, source, values.len(), stats::median(&values));
     MetricSummary { spread: Some(Box::new(spread)), ..summary }
 }

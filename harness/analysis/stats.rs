@@ -11,7 +11,8 @@ pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
 /// With linear interpolation.
 pub fn quantile(sorted: &[f64], fraction: f64) -> f64 {
     let position = (sorted.len() - 1) as f64 * fraction;
-    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    let below = sorted[position.floor() as usize];
+    let above = sorted[position.ceil() as usize];
     if below == above { below } else { below + (above - below) * position.fract() }
 }
 

@@ -65,7 +65,8 @@ fn partition(values: &[f64], penalty: f64) -> Vec<usize> {
     // For each number of values: their least cost, and where their last stretch then starts.
     let mut best = vec![(0.0, 0)];
     for end in 1..=values.len() {
-        let (mut sum, mut squares) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut squares = 0.0;
         let mut choice = (f64::INFINITY, 0);
         for start in (0..end).rev() {
             let offset = values[start] - values[end - 1];

@@ -13,7 +13,8 @@ pub fn run(rows: u16, columns: u16, argv: &[String]) -> io::Result<ExitStatus> {
     let (program, arguments) = argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let terminal = openpty(&Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
     // These copies are closed in the child, unlike the first.
-    let (screen, tty) = (File::from(terminal.master.try_clone()?), terminal.slave.try_clone()?);
+    let screen = File::from(terminal.master.try_clone()?);
+    let tty = terminal.slave.try_clone()?;
     drop(terminal);
 
     let mut command = Command::new(program);

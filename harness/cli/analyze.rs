@@ -23,8 +23,7 @@ use crate::format::case::CaseResult;
 use crate::format::run::FORMAT_VERSION;
 use crate::input::{self, BadValue, InputError};
 use crate::model::metric::SectionKind;
-use crate::model::verdict::Outcome;
-use crate::model::verdict::Verdict;
+use crate::model::verdict::{Outcome, Verdict};
 use crate::report::{files, inert};
 use crate::stored::sheet::Sheet;
 use crate::stored::{self, Earlier};
@@ -80,9 +79,6 @@ fn section(text: &str) -> Result<(String, SectionKind), BadValue> {
 impl Analyze {
     pub fn run(&self) -> Result<u8, InputError> {
         let mut case = CaseResult { id: ID.to_owned(), ..CaseResult::default() };
-        let is_sheet = |path: &PathBuf| {
-            path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv") || it.eq_ignore_ascii_case("tsv"))
-        };
         // A pipe can be read only once, so its text is kept in a file.
         let copies = self.files.iter().map(|path| input::spool(path)).collect::<Result<Vec<_>, _>>()?;
         let paths: Vec<PathBuf> = self
@@ -93,7 +89,7 @@ impl Analyze {
             .collect();
         let has_samples = !self.sweep
             && matches!(self.parser, Parser::Auto)
-            && (is_sheet(&paths[0]) || Sheet::open(&paths[0], &COLUMNS)?.is_some());
+            && (Sheet::has_its_ending(&paths[0]) || Sheet::open(&paths[0], &COLUMNS)?.is_some());
         let verdict = if self.sweep {
             let threshold = self.threshold.map_or(DEFAULT_THRESHOLD, |it| it.0);
             let logs = PairLogs { parser: &self.parser, metric: self.metric.as_deref(), threshold };

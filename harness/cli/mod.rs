@@ -8,6 +8,7 @@ mod debug;
 mod doctor;
 mod explain;
 mod flags;
+mod fleet_record;
 mod heading;
 mod history;
 mod legacy;

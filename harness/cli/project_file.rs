@@ -100,7 +100,9 @@ impl ProjectFile {
                 None if ADDED_TO.contains(&arg.get_id().as_str()) => {
                     self.values.entry(arg.get_id().to_string()).or_default().extend(values)
                 }
-                None => drop(self.values.insert(arg.get_id().to_string(), values)),
+                None => {
+                    self.values.insert(arg.get_id().to_string(), values);
+                }
             }
         }
         mistakes

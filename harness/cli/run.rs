@@ -8,28 +8,24 @@ use std::time::Instant;
 use super::context::{Caller, new_run};
 use super::options::Options;
 use super::prepare::Prepared;
-use super::{heading, order, resume, status};
+use super::{fleet_record, heading, order, resume, status};
 use crate::event::Event;
 use crate::execute::attempt::Run;
 use crate::execute::context::Context;
-use crate::execute::leases;
 use crate::format::case::CaseResult;
-use crate::format::host::HostRecord;
 use crate::format::run::{FORMAT_VERSION, Floor, JournalError, RunHeader, RunReport};
-use crate::host::error::ConnectError;
-use crate::host::survey;
 use crate::input::InputError;
 use crate::model::file_name;
+use crate::report::Reporter;
 use crate::report::failure::Rerun;
 use crate::report::files::{self, Format, ReportFiles};
 use crate::report::journal::Journal;
 use crate::report::terminal::{Terminal, Verbosity, slowest, warn};
-use crate::report::{Reporter, acceptance, hosts};
 use crate::schedule::inbox::Inbox;
 use crate::schedule::job::Job;
 use crate::schedule::scheduler::{self, Pace};
-use crate::stored::{durations, last_failed};
 use crate::stored::results::{JOURNAL_ENDING, REPORT, keep_journal};
+use crate::stored::{durations, last_failed};
 use crate::{interrupt, stored};
 
 /// Each worker is a thread of the runner, so without `-j` a large fleet gets no more than this.
@@ -86,32 +82,8 @@ impl<'a> Runner<'a> {
         for warning in prepared.warnings.iter().chain(&options.idle_flags()).chain(&options.selection.shard_warning()) {
             warn(&format!("warning: {warning}"));
         }
-        // Opening the reports would make the directory.
-        if let Some(directory) = &options.running.resume
-            && !directory.join(REPORT).is_file()
-        {
-            return Err(InputError::at("--resume", format!("{} holds no {REPORT}", directory.display())));
-        }
+        check_paths(options)?;
         let mut reported_order = order::arrange(&mut jobs, options, prepared, &run.context);
-        // Bazel takes a runner that does not touch this file for one that ignores shards.
-        if options.selection.shard.is_some()
-            && let Some(path) = std::env::var_os("TEST_SHARD_STATUS_FILE")
-        {
-            files::open(path.as_ref())?;
-        }
-        if let Some(path) = &options.baselines.save_baseline {
-            stored::check_baseline_path(path)?;
-        }
-
-        if let (Some(hosts), Some(good)) = (&options.hosts.hosts, &options.acceptance.good_hosts)
-            && std::fs::canonicalize(hosts).is_ok_and(|hosts| good.canonicalize().is_ok_and(|good| good == hosts))
-        {
-            return Err(InputError::at(
-                "--good-hosts",
-                "it is the hosts file, which an unfinished run would leave empty",
-            ));
-        }
-
         let out = &run.context.settings.out;
         let is_whole_run = *caller != Caller::Nextest;
         // nextest's processes would overwrite each other's reports, so each writes its own for `fabrun merge`.
@@ -151,7 +123,19 @@ impl<'a> Runner<'a> {
         let uses_libfabric =
             prepared.inputs.provider.is_some() || jobs.iter().any(|job| job.case.test.convention.binpath_only);
         let surveys_libfabric = uses_libfabric && is_whole_run;
-        Ok(Self { options, prepared, run, jobs, reported_order, pace, surveys_libfabric, inbox, report, files, journal })
+        Ok(Self {
+            options,
+            prepared,
+            run,
+            jobs,
+            reported_order,
+            pace,
+            surveys_libfabric,
+            inbox,
+            report,
+            files,
+            journal,
+        })
     }
 
     /// In the order in which they will start.
@@ -163,27 +147,51 @@ impl<'a> Runner<'a> {
         self.run.context.clone()
     }
 
-    pub fn go(self, reporter: &mut dyn Reporter) -> RunReport {
-        let Self { options, prepared, run, jobs, reported_order, pace, surveys_libfabric, inbox, mut report, files, mut journal } =
-            self;
-        let context = &run.context;
-        let results_base = options.files.results_base();
+    pub fn go(mut self, reporter: &mut dyn Reporter) -> RunReport {
         let started = Instant::now();
+        self.run_cases(reporter);
+        self.report.comparison = self.prepared.policy.compare(&self.report.cases);
+        if let Some(count) = self.options.reports.durations {
+            reporter.event(&Event::Note(slowest(&self.report, count)));
+        }
+        self.remember_for_the_next_run();
+        let context = self.context();
+        if !self.journal.is_in_place() {
+            let out = context.settings.out.display();
+            warn(&format!("warning: {out} was removed during the run, and its logs so far with it"));
+        }
+        keep_errors(context.take_errors(), &mut self.report.errors, &mut self.journal);
+        let provider = self.prepared.provider().unwrap_or_default();
+        fleet_record::enter(&mut self.report, &context, &provider, self.surveys_libfabric);
+        // The agents end while the reports are written.
+        context.fleet.hang_up();
+        self.report.duration_s = Some(self.report.duration_s.unwrap_or(0.0) + started.elapsed().as_secs_f64());
+        let report = self.write_reports();
+        reporter.finish(&report);
+        context.fleet.close();
+        report
+    }
+
+    fn run_cases(&mut self, reporter: &mut dyn Reporter) {
+        let Self { run, report, journal, pace, .. } = self;
+        let context = &run.context;
+        let results_base = self.options.files.results_base();
         for case in &report.cases {
             reporter.event(&Event::Finished(Box::new(case.clone())));
         }
-        let mut cases = scheduler::run(&run, &jobs, pace, &prepared.policy, inbox, &mut |event| {
+        let jobs = std::mem::take(&mut self.jobs);
+        let mut cases = scheduler::run(run, &jobs, *pace, &self.prepared.policy, &self.inbox, &mut |event| {
             if let Event::Finished(case) = event {
                 // They go first, so that a case is never on record without the errors that it left.
-                keep_errors(context.take_errors(), &mut report.errors, &mut journal);
-                keep(case, &mut journal, &results_base);
+                keep_errors(context.take_errors(), &mut report.errors, journal);
+                keep(case, journal, &results_base);
             }
             reporter.event(event);
         });
         drop(jobs);
-        // For many cases a copy would take much memory, so the few of a resumed run join them.
+        // For many cases a copy would take much memory, so those of a resumed run join them.
         cases.splice(..0, std::mem::take(&mut report.cases));
-        if let Some(ids) = &reported_order {
+        if let Some(ids) = &self.reported_order {
             order::restore(&mut cases, ids);
         }
         report.cases = cases;
@@ -194,57 +202,25 @@ impl<'a> Runner<'a> {
         if pace.repetitions > 1 && interrupt::signal().is_some() {
             report.errors.push(resume::REPETITIONS_LEFT.to_owned());
         }
-        report.comparison = prepared.policy.compare(&report.cases);
-        if let Some(count) = options.reports.durations {
-            reporter.event(&Event::Note(slowest(&report, count)));
-        }
-        // It is a convenience, which a read-only directory must not turn into a failure.
-        if let Err(error) = last_failed::update(&results_base, &report.cases) {
-            warn(&format!(
-                "warning: cannot write in {}, so --last-failed will not know this run: {error}",
-                results_base.display()
-            ));
-        }
-        // Under nextest, each case is a run.
-        if report.plan.is_some() && !context.settings.is_acceptance && context.settings.debugging.is_none() {
-            // Without them the next run is only slower.
-            let _ = durations::update(&results_base, &report.cases);
-        }
-        if !journal.is_in_place() {
-            warn(&format!(
-                "warning: {} was removed during the run, and its logs so far with it",
-                context.settings.out.display()
-            ));
-        }
+    }
 
-        keep_errors(context.take_errors(), &mut report.errors, &mut journal);
-        report.errors.extend(leases::check_files(&context.fleet));
-        for failure in context.fleet.failures() {
-            // To an acceptance, a host that is down is a result.
-            if !context.settings.is_acceptance || matches!(failure.error, ConnectError::Exhausted(_)) {
-                report.errors.push(failure.to_string());
-            }
+    /// These are conveniences, which a read-only directory must not turn into a failure.
+    fn remember_for_the_next_run(&self) {
+        let directory = self.options.files.results_base();
+        if let Err(error) = last_failed::update(&directory, &self.report.cases) {
+            let directory = directory.display();
+            warn(&format!("warning: cannot write in {directory}, so --last-failed will not know this run: {error}"));
         }
-        let retries = context.fleet.retry_statistics();
-        if retries.total.retried > 0 || !context.site.is_local() {
-            report.retries = Some(retries);
+        let settings = &self.run.context.settings;
+        // A run without a plan is one case under nextest.
+        if self.report.plan.is_some() && !settings.is_acceptance && settings.debugging.is_none() {
+            let _ = durations::update(&directory, &self.report.cases);
         }
-        let surveyed = survey_hosts(&run, &prepared.provider().unwrap_or_default(), surveys_libfabric);
-        if report.hosts.is_empty() {
-            report.hosts = surveyed;
-        } else {
-            hosts::merge(&mut report.hosts, surveyed);
-        }
-        if context.settings.is_acceptance {
-            acceptance::verdicts::judge(&mut report);
-        } else {
-            hosts::judge(&mut report.hosts, &report.cases);
-        }
-        // The agents end while the reports are written.
-        context.fleet.hang_up();
-        report.duration_s = Some(report.duration_s.unwrap_or(0.0) + started.elapsed().as_secs_f64());
+    }
 
-        if let Some(path) = &options.baselines.save_baseline
+    fn write_reports(self) -> RunReport {
+        let Self { mut report, files, mut journal, .. } = self;
+        if let Some(path) = &self.options.baselines.save_baseline
             && let Err(error) = stored::save_baseline(path, &report.cases)
         {
             report.errors.push(error.to_string());
@@ -256,10 +232,34 @@ impl<'a> Runner<'a> {
             report.errors.push(format!("the journal lacks results too: {error}"));
         }
         report.errors.extend(unwritten);
-        reporter.finish(&report);
-        context.fleet.close();
         report
     }
+}
+
+/// A path that cannot serve must stop the run before it starts.
+fn check_paths(options: &Options) -> Result<(), InputError> {
+    // Opening the reports would make the directory.
+    if let Some(directory) = &options.running.resume
+        && !directory.join(REPORT).is_file()
+    {
+        return Err(InputError::at("--resume", format!("{} holds no {REPORT}", directory.display())));
+    }
+    // Bazel takes a runner that does not touch this file for one that ignores shards.
+    if options.selection.shard.is_some()
+        && let Some(path) = std::env::var_os("TEST_SHARD_STATUS_FILE")
+    {
+        files::open(path.as_ref())?;
+    }
+    if let Some(path) = &options.baselines.save_baseline {
+        stored::check_baseline_path(path)?;
+    }
+
+    if let (Some(hosts), Some(good)) = (&options.hosts.hosts, &options.acceptance.good_hosts)
+        && std::fs::canonicalize(hosts).is_ok_and(|hosts| good.canonicalize().is_ok_and(|good| good == hosts))
+    {
+        return Err(InputError::at("--good-hosts", "it is the hosts file, which an unfinished run would leave empty"));
+    }
+    Ok(())
 }
 
 /// Saves a result against the runner being killed.
@@ -303,14 +303,4 @@ fn pace(options: &Options, spare_files: usize) -> Pace {
         },
         stats_interval: options.hosts.stats_interval,
     }
-}
-
-fn survey_hosts(run: &Run, provider: &str, with_libfabric: bool) -> Vec<HostRecord> {
-    let fleet = &run.context.fleet;
-    let with_libfabric = with_libfabric && interrupt::signal().is_none();
-    // An acceptance has looked at the rest in its own tests.
-    if run.context.settings.is_acceptance {
-        return fleet.hosts.iter().map(survey::record_connection).collect();
-    }
-    fleet.map("surveying", &fleet.hosts, |host| survey::record(host, provider, with_libfabric))
 }

@@ -72,7 +72,8 @@ impl Scoring {
         let [rank, section, seconds] = COLUMNS.map(|name| sheet.column(name).unwrap_or_default());
         let [launch, group] = ["launch", "group"].map(|name| sheet.column(name));
         while sheet.next_row()? {
-            let (rank, section) = (sheet.whole_number(rank)?, sheet.text(section));
+            let rank = sheet.whole_number(rank)?;
+            let section = sheet.text(section);
             let [launch, group] = [launch, group].map(|column| column.map(|it| sheet.text(it)).unwrap_or_default());
             if rank >= MAX_RANKS {
                 return Err(sheet.error(format!("the ranks are over the limit of {MAX_RANKS}")));

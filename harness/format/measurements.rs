@@ -260,7 +260,8 @@ pub struct MeasuredOn {
 impl MeasuredOn {
     /// "from 2 hosts, not 4".
     pub fn difference_from(&self, now: &Self) -> Option<String> {
-        let (hosts_then, hosts_now) = (self.hosts.len(), now.hosts.len());
+        let hosts_then = self.hosts.len();
+        let hosts_now = now.hosts.len();
         if hosts_then != hosts_now && hosts_then.min(hosts_now) > 0 {
             return Some(format!(
                 "from {hosts_then} {}, not {hosts_now}",

@@ -272,7 +272,8 @@ impl RemoteProcess {
 
     /// For a program that takes input. It can outlive this, and is then not heard.
     pub fn input(&self) -> impl Fn(&[u8]) + Send + use<> {
-        let (link, id) = (self.link.clone(), self.id);
+        let link = self.link.clone();
+        let id = self.id;
         move |bytes| bytes.chunks(READ_BYTES).for_each(|chunk| link.send(&Request::Input(id, chunk.to_vec().into())))
     }
 

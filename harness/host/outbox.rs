@@ -64,7 +64,9 @@ impl Queue {
         let output = self.output.clone()?;
         while !self.unsent.is_empty() {
             match (&*output).write(self.unsent.as_slices().0) {
-                Ok(written) => drop(self.unsent.drain(..written)),
+                Ok(written) => {
+                    self.unsent.drain(..written);
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Some(output),
                 Err(_) => self.close(),
             }

@@ -198,7 +198,8 @@ impl Benchmark {
 
 /// For `manifest.json`.
 fn describe(launches: &Launches) -> serde_json::Value {
-    let (plan, settings) = (launches.plan, &launches.attempt.context().settings);
+    let plan = launches.plan;
+    let settings = &launches.attempt.context().settings;
     let stability = |it: Stability| serde_json::json!({"cv_percent": it.cv.0, "max_size_bytes": it.max_size.0});
     serde_json::json!({
         "variants": plan.variants.iter().map(|variant| &variant.values).collect::<Vec<_>>(),

@@ -123,7 +123,8 @@ impl Measurable for OnEach {
 
 impl OnEach {
     fn compare_facts(&self, attempt: &Attempt, result: &mut CaseResult) {
-        let (context, hosts) = (attempt.context(), &attempt.assignment.hosts);
+        let context = attempt.context();
+        let hosts = &attempt.assignment.hosts;
         let placements = [Placement::new(Role::Host, hosts[0], Memory::Host)];
         let facts = Facts::new(context, &self.case, &placements);
         for name in &self.same {

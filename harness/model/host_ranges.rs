@@ -26,7 +26,9 @@ pub fn fold(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
             (before, number, after) if number.parse::<u32>().is_ok() && !name.contains([':', '[']) => {
                 families.entry((before, after)).or_default().push(number);
             }
-            _ => drop(families.insert((name, "\0"), Vec::new())),
+            _ => {
+                families.insert((name, "\0"), Vec::new());
+            }
         }
     }
     let family = |((before, after), numbers): (&(&str, &str), &Vec<&str>)| match numbers[..] {

@@ -57,7 +57,9 @@ impl Part {
     pub fn try_set(&mut self, reading: &str, value: Result<impl Into<Value>, impl ToString>) {
         match value {
             Ok(value) => self.set(reading, value),
-            Err(why) => drop(self.unknown.insert(reading.to_owned(), why.to_string())),
+            Err(why) => {
+                self.unknown.insert(reading.to_owned(), why.to_string());
+            }
         }
     }
 }

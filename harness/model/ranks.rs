@@ -193,7 +193,8 @@ mod tests {
             for (world, &(position, numbers)) in ranks.iter().enumerate() {
                 let own = workers[position];
                 let group: Vec<Worker> = ranks.iter().skip(world / size * size).take(size).map(|rank| workers[rank.0]).collect();
-                let (before, is_local) = (&group[..world % size], |other: &&Worker| other.node == own.node);
+                let before = &group[..world % size];
+                let is_local = |other: &&Worker| other.node == own.node;
                 let nodes: std::collections::HashSet<_> = before.iter().map(|other| other.node).chain([own.node]).collect();
                 prop_assert_eq!(numbers, RankNumbers {
                     group: world / size,

@@ -162,7 +162,8 @@ impl<'a> Matrix<'a> {
         for row in rows.iter() {
             let node = if matches!(axis.values, Either::Short(_)) { row.node } else { axis.node };
             if row.len() != axis.names.len() {
-                let (names, wanted) = (axis.names.join(","), axis.names.len());
+                let names = axis.names.join(",");
+                let wanted = axis.names.len();
                 return Err(self.error(node, format!("`{names}` takes {wanted} value(s) at a time, not {}", row.len())));
             }
             let pairs = || axis.names.iter().zip(row.iter());

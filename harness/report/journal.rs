@@ -61,7 +61,9 @@ impl Journal {
         while !self.unwritten.is_empty() {
             match self.file.write(&self.unwritten)? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => drop(self.unwritten.drain(..written)),
+                written => {
+                    self.unwritten.drain(..written);
+                }
             }
         }
         Ok(())

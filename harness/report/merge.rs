@@ -36,7 +36,8 @@ pub fn merge(parts: Vec<(String, RunReport)>, wanted: Option<Vec<String>>) -> Ru
         }
     }
 
-    let (mut seen, known) = (HashSet::new(), planned.iter().collect::<HashSet<_>>());
+    let mut seen = HashSet::new();
+    let known = planned.iter().collect::<HashSet<_>>();
     let repeated = list("repeated", merged.cases.iter().map(|case| &case.id).filter(|id| !seen.insert(id.to_string())));
     let foreign = list(
         "not in the plan",
@@ -69,7 +70,8 @@ fn shard_errors(parts: &[(String, RunReport)]) -> Vec<String> {
     let plans: Vec<(&String, &PlanRecord)> =
         parts.iter().filter_map(|(name, part)| Some((name, part.plan.as_ref()?))).collect();
     let Some(&(first_name, first)) = plans.first() else { return Vec::new() };
-    let (mut errors, mut names) = (Vec::new(), BTreeMap::new());
+    let mut errors = Vec::new();
+    let mut names = BTreeMap::new();
     for (name, plan) in plans {
         let count = plan.shard_count;
         if (&plan.fingerprint, count) != (&first.fingerprint, first.shard_count) {

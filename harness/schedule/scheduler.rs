@@ -47,7 +47,7 @@ pub fn run(
     jobs: &[Job],
     pace: Pace,
     policy: &Policy,
-    inbox: Inbox,
+    inbox: &Inbox,
     report: &mut dyn FnMut(&Event),
 ) -> Vec<CaseResult> {
     let context = &run.context;
@@ -97,7 +97,7 @@ struct Scheduler<'env, 'report> {
     run: &'env Arc<Run>,
     jobs: &'env [Job],
     pace: Pace,
-    inbox: Inbox,
+    inbox: &'env Inbox,
     dispatcher: Dispatcher,
     connector: Connector,
     results: Results<'report>,

@@ -34,7 +34,9 @@ fn even_out(members: &mut [Vec<usize>], costs: &[u64]) {
     let mut loads: Vec<u64> = members.iter().map(|cases| cases.iter().map(|&case| costs[case]).sum()).collect();
     let mean = loads.iter().sum::<u64>() / loads.len().max(1) as u64;
     let goal = mean.max(costs.iter().copied().max().unwrap_or(0)) * (1000 + CLOSE_ENOUGH) / 1000;
-    let (count, mut effort, mut has_improved) = (members.len(), 0, true);
+    let count = members.len();
+    let mut effort = 0;
+    let mut has_improved = true;
     while std::mem::take(&mut has_improved) && loads.iter().any(|&load| load > goal) {
         for (long, short) in (0..count).flat_map(|long| (0..count).map(move |short| (long, short))) {
             effort += (members[long].len() + 1) * (members[short].len() + 1);
@@ -52,7 +54,8 @@ fn even_out(members: &mut [Vec<usize>], costs: &[u64]) {
                 .filter(|(shift, ..)| (1..gap).contains(shift))
                 .min_by_key(|(shift, ..)| gap.abs_diff(shift * 2));
             let Some((shift, given, taken)) = best else { continue };
-            let (given, taken) = (members[long].remove(given), taken.map(|place| members[short].remove(place)));
+            let given = members[long].remove(given);
+            let taken = taken.map(|place| members[short].remove(place));
             members[short].push(given);
             members[long].extend(taken);
             (loads[long], loads[short], has_improved) = (loads[long] - shift, loads[short] + shift, true);

@@ -180,9 +180,12 @@ pub fn narrow(mut cases: Vec<Case>, request: &Request) -> Selection {
         ids.extend(cases.iter().map(|case| case.id.as_str()));
     }
     let mut shards = request.assign(&ids).into_iter();
-    let (mut matching, mut fingerprint, mut file_hashes) = (0, 0_u64, HashMap::new());
+    let mut matching = 0;
+    let mut fingerprint = 0_u64;
+    let mut file_hashes = HashMap::new();
     cases.retain(|case| {
-        let (own, passes) = (shards.next().unwrap_or(0), request.passes_filters(&case.id));
+        let own = shards.next().unwrap_or(0);
+        let passes = request.passes_filters(&case.id);
         if passes {
             let file =
                 *file_hashes.entry(Arc::as_ptr(&case.test.document)).or_insert_with(|| case.test.document.hash());

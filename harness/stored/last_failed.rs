@@ -28,17 +28,19 @@ pub fn update(directory: &Path, cases: &[CaseResult]) -> io::Result<()> {
         return Ok(());
     }
     std::fs::create_dir_all(directory)?;
-    let (mut file, mut text) =
-        (File::options().read(true).append(true).create(true).open(directory.join(NAME))?, String::new());
-    file.lock().and_then(|()| file.read_to_string(&mut text))?;
+    let mut file = File::options().read(true).append(true).create(true).open(directory.join(NAME))?;
+    let mut text = String::new();
+    file.lock()?;
+    file.read_to_string(&mut text)?;
     let mut ids: BTreeSet<&str> = text.lines().collect();
     for case in cases.iter().filter(|case| case.outcome() != Outcome::NotRun) {
         if case.is_bad() {
-            ids.insert(&case.id)
+            ids.insert(&case.id);
         } else {
-            ids.remove(case.id.as_str())
-        };
+            ids.remove(case.id.as_str());
+        }
     }
-    file.set_len(0)
-        .and_then(|()| file.write_all(ids.into_iter().map(|id| format!("{id}\n")).collect::<String>().as_bytes()))
+    let lines: String = ids.into_iter().map(|id| format!("{id}\n")).collect();
+    file.set_len(0)?;
+    file.write_all(lines.as_bytes())
 }

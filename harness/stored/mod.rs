@@ -42,12 +42,14 @@ impl Earlier {
     pub fn read(path: &Path) -> Result<Self, InputError> {
         let in_directory = path.join("summary.csv");
         let file = if in_directory.is_file() { &in_directory } else { path };
-        let (cases, summary) =
-            match file.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv") || it.eq_ignore_ascii_case("tsv")) {
-                true => (Vec::new(), Some(artefacts::read_summary(file)?)),
-                false => (results::read(file)?.cases, None),
-            };
-        Ok(Self { path: path.to_owned(), cases, summary })
+        if sheet::Sheet::has_its_ending(file) {
+            return Ok(Self {
+                path: path.to_owned(),
+                cases: Vec::new(),
+                summary: Some(artefacts::read_summary(file)?),
+            });
+        }
+        Ok(Self { path: path.to_owned(), cases: results::read(file)?.cases, summary: None })
     }
 
     pub fn groups_of(&self, id: &str) -> Vec<Group> {

@@ -49,7 +49,8 @@ pub fn read_file(path: &Path) -> Result<RunReport, InputError> {
     struct Versioned {
         version: u32,
     }
-    let (text, journal) = (read_text_up_to(path, MAX_REPORT_BYTES)?, path.with_extension(JOURNAL_ENDING));
+    let text = read_text_up_to(path, MAX_REPORT_BYTES)?;
+    let journal = path.with_extension(JOURNAL_ENDING);
     let is_journal = path.to_string_lossy().ends_with(JOURNAL_ENDING);
     if !is_journal && journal.is_file() && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() {
         return read_file(&journal);

@@ -41,10 +41,15 @@ fn headings(record: &ByteRecord) -> Vec<String> {
 }
 
 impl Sheet {
+    pub fn has_its_ending(path: &Path) -> bool {
+        path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv") || it.eq_ignore_ascii_case("tsv"))
+    }
+
     /// Opens the file at the row after its header. `None` if no row has all of the `required` columns.
     pub fn open(path: &Path, required: &[&str]) -> Result<Option<Self>, InputError> {
         let unreadable = |error| InputError::at(path.display(), format!("cannot read it: {error}"));
-        let (mut file, mut preview) = (File::open(path).map_err(unreadable)?, Vec::new());
+        let mut file = File::open(path).map_err(unreadable)?;
+        let mut preview = Vec::new();
         (&mut file).take(PREVIEW_BYTES).read_to_end(&mut preview).map_err(unreadable)?;
         let mut rest: Box<dyn Read> = Box::new(file);
         if matches!(preview[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..]) {

@@ -156,7 +156,8 @@ fn pattern_entry(pattern: &str, reason: String) -> Result<Entry, PatternError> {
 }
 
 pub fn from_file(path: &Path, named_as_yaml: bool) -> Result<Vec<Exclusion>, InputError> {
-    let (name, text) = (path.display().to_string(), input::read_text(path)?);
+    let name = path.display().to_string();
+    let text = input::read_text(path)?;
     if named_as_yaml || text.lines().any(|line| line.starts_with("exclusions:")) {
         from_yaml(&Document::new(name, text))
     } else {
@@ -167,7 +168,8 @@ pub fn from_file(path: &Path, named_as_yaml: bool) -> Result<Vec<Exclusion>, Inp
 /// libfabric's format: a regex a line. The comment beside or above a line is its reason.
 fn from_lines(file: &str, text: &str) -> Result<Vec<Exclusion>, InputError> {
     let mut exclusions = Vec::new();
-    let (mut heading, mut in_heading) = (String::new(), false);
+    let mut heading = String::new();
+    let mut in_heading = false;
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         let comment = line.strip_prefix('#');
         if line.is_empty() || (comment.is_some() && !in_heading) {

@@ -217,7 +217,9 @@ impl Template {
 
     /// Takes the placeholder that `text` begins with, and returns the rest.
     pub fn push_placeholder<'a>(&mut self, text: &'a str) -> Result<&'a str, TemplateError> {
-        let (mut quote, mut escaped, mut braces) = (None, false, 0_usize);
+        let mut quote = None;
+        let mut escaped = false;
+        let mut braces = 0_usize;
         for (at, c) in text.char_indices().skip(2) {
             match (quote, c) {
                 (Some(_), _) if std::mem::take(&mut escaped) => {}

@@ -84,7 +84,9 @@ impl Words {
     }
 
     pub fn split(mut text: &str) -> Result<Self, TemplateError> {
-        let (mut words, mut word, mut quote) = (Vec::new(), None::<Word>, None);
+        let mut words = Vec::new();
+        let mut word = None::<Word>;
+        let mut quote = None;
         let mut is_new_line = false;
         let mut is_indented = false;
         while let Some(c) = text.chars().next() {

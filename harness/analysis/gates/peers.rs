@@ -31,7 +31,8 @@ pub fn judge(metrics: &mut [MetricSummary], name: &str, percent: f64, captions: 
             best_first.reverse();
         }
         // Of two in the middle it is the better, since a figure between them is no host's.
-        let (best, typical) = (best_first[0], best_first[(best_first.len() - 1) / 2]);
+        let best = best_first[0];
+        let typical = best_first[(best_first.len() - 1) / 2];
         let is_beyond = |value, reference| better.shortfall(value, reference) * 100.0 > percent;
         let slow: Vec<usize> = (0..group.len()).filter(|&it| is_beyond(group[it].median, typical)).collect();
         if slow.is_empty() && is_beyond(typical, best) {

@@ -47,8 +47,15 @@ pub struct Detector {
 
 impl Detector {
     pub fn new(settings: Settings) -> Self {
-        let (groups, places, flagged, latest, history) = Default::default();
-        Self { settings, groups, places, flagged, latest, history, fault: None }
+        Self {
+            settings,
+            groups: Default::default(),
+            places: Default::default(),
+            flagged: Default::default(),
+            latest: Default::default(),
+            history: Default::default(),
+            fault: None,
+        }
     }
 
     /// Says that a rank must give samples, and with which others it is compared. A rank stays in its first group.
@@ -84,7 +91,8 @@ impl Detector {
     fn close(&mut self, mut parts: impl FnMut(&Section) -> Option<usize>) -> bool {
         let mut has_closed = false;
         for group in self.groups.values_mut() {
-            let (least_lost, duration) = (group.least_lost(), group.healthy_duration());
+            let least_lost = group.least_lost();
+            let duration = group.healthy_duration();
             for section in group.sections.values_mut() {
                 let Some(parts) = parts(section) else { continue };
                 has_closed |= section.kind.is_work();
@@ -92,7 +100,8 @@ impl Detector {
                     self.latest.remove(&(rank, section.name.clone()));
                 }
                 for (position, suspicion) in section.close(parts, least_lost, &self.settings) {
-                    let (rank, suspicion) = (group.ranks[position], suspicion.in_job_of(duration));
+                    let rank = group.ranks[position];
+                    let suspicion = suspicion.in_job_of(duration);
                     if suspicion.is_firm {
                         add_suspicion(&mut self.flagged, rank, suspicion);
                     } else {
@@ -185,7 +194,9 @@ impl Detector {
         self.close_last_windows();
         let mut suspects = BTreeMap::new();
         for group in self.groups.values() {
-            let (work, least_lost, duration) = (group.work(), group.least_lost(), group.healthy_duration());
+            let work = group.work();
+            let least_lost = group.least_lost();
+            let duration = group.healthy_duration();
             for (position, suspicion) in group.work_sections().flat_map(|section| section.review(work, &self.settings))
             {
                 if suspicion.lost >= least_lost {

@@ -73,7 +73,8 @@ impl PeerGroup {
         // A slow rank that runs freely has fewer samples too, but not less time in them.
         let has_stopped =
             (own.count as f64) < furthest.count as f64 * LEAST_PROGRESS && own.total < furthest.total * LEAST_PROGRESS;
-        let (rank, name) = (self.ranks[position], &section.name);
+        let rank = self.ranks[position];
+        let name = &section.name;
         has_stopped.then(|| {
             format!(
                 "rank {rank} has {} samples of `{name}` against {}, so it may have stopped early",
@@ -84,7 +85,9 @@ impl PeerGroup {
 }
 
 fn too_little(section: &Section, settings: &Settings) -> Option<String> {
-    let (name, fewest, least) = (&section.name, section.fewest_samples(), settings.least_samples());
+    let name = &section.name;
+    let fewest = section.fewest_samples();
+    let least = settings.least_samples();
     if fewest < least {
         return Some(format!("too few samples of `{name}`: a rank has {fewest}, and {least} are needed"));
     }

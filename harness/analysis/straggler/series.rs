@@ -25,7 +25,8 @@ impl Window {
             return None;
         }
         let sorted = stats::sorted(samples.iter().map(|&sample| sample.into()));
-        let (median, bounds) = (stats::median(&sorted), stats::median_bounds(&sorted));
+        let median = stats::median(&sorted);
+        let bounds = stats::median_bounds(&sorted);
         Some(Self { samples: sorted.len(), total: sorted.iter().sum(), median, bounds })
     }
 

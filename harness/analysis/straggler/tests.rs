@@ -47,7 +47,9 @@ fn simulated_launch(random: &mut fastrand::Rng, stages: usize, slow: Option<usiz
 fn the_simulation_meets_its_targets(#[case] slow: Option<usize>, #[case] target: usize) {
     let mut random = fastrand::Rng::with_seed(1);
     let expected = Vec::from_iter(slow);
-    let (mut ours, mut nvidias, mut inconclusive) = (0, 0, 0);
+    let mut ours = 0;
+    let mut nvidias = 0;
+    let mut inconclusive = 0;
     for run in 0..1000 {
         let mut launch = || simulated_launch(&mut random, 1 + run % 2, slow);
         let first = launch();

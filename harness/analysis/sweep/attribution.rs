@@ -95,7 +95,10 @@ pub fn attribute(survey: &Survey, threshold: f64, congested: &[Path]) -> Attribu
     if congested.is_empty() {
         for fault in slow_at_times(survey) {
             // A host that flaps is slow on some link several times in a row.
-            let is_its = |other: &Fault| matches!(other.place, Place::Link(a, b) if [a, b].map(Place::Host).contains(&fault.place));
+            let is_its = |other: &Fault| match other.place {
+                Place::Link(one, other) => fault.place == Place::Host(one) || fault.place == Place::Host(other),
+                _ => false,
+            };
             found.faults.retain(|other| !(is_its(other) && other.cost.is_finite()));
             found.doubts.push((Doubt::SlowAtTimes, fault));
         }
@@ -171,7 +174,8 @@ fn slow_at_times(survey: &Survey) -> Vec<Fault> {
 fn hosts_with_hiccups(survey: &Survey, end: usize) -> Vec<Fault> {
     let evidence = survey.evidence;
     let mut tallies = vec![(0, 0, Vec::new()); evidence.hosts];
-    let (mut all_hiccups, mut all_measurements) = (0, 0);
+    let mut all_hiccups = 0;
+    let mut all_measurements = 0;
     for (path, measurements) in evidence.judged_paths() {
         let hiccups = evidence.hiccups(&survey.scale, measurements).filter(|it| it.round < end).count();
         let count = measurements.partition_point(|it| it.round < end);

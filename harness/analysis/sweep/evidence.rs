@@ -95,8 +95,15 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn new(layout: Layout, hosts: usize) -> Self {
-        let (paths, lost) = Default::default();
-        Self { layout, hosts, paths, lost, rounds: 0, first_pass_end: usize::MAX, can_repeat: true }
+        Self {
+            layout,
+            hosts,
+            paths: Default::default(),
+            lost: Default::default(),
+            rounds: 0,
+            first_pass_end: usize::MAX,
+            can_repeat: true,
+        }
     }
 
     pub fn add(&mut self, path: Path, cost: f64, is_void: bool) {

@@ -136,7 +136,9 @@ impl Sweep {
                     self.evidence.add(path, cost, is_slow_moment && cost.is_finite());
                     costs.push(cost);
                 }
-                Trial::Lost(host) => drop(self.evidence.lost.insert(host)),
+                Trial::Lost(host) => {
+                    self.evidence.lost.insert(host);
+                }
             }
         }
         self.evidence.rounds += 1;

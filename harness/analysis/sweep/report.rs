@@ -160,11 +160,16 @@ impl Sweep {
 
     /// A launch that has failed is never let pass, even if the next one on its path worked.
     fn other_failures(&self, found: &Attribution, wording: &Wording) -> Vec<Finding> {
-        let (mut hosts, mut pairs) = (BTreeSet::new(), BTreeSet::new());
+        let mut hosts = BTreeSet::new();
+        let mut pairs = BTreeSet::new();
         for fault in &found.faults {
             match &fault.place {
-                Place::Host(host) => drop(hosts.insert(*host)),
-                Place::Link(one, other) if fault.cost.is_infinite() => drop(pairs.insert((*one, *other))),
+                Place::Host(host) => {
+                    hosts.insert(*host);
+                }
+                Place::Link(one, other) if fault.cost.is_infinite() => {
+                    pairs.insert((*one, *other));
+                }
                 Place::Cut(own) if fault.cost.is_infinite() => hosts.extend(own),
                 Place::Link(..) | Place::Cut(_) => {}
             }
@@ -190,7 +195,8 @@ impl Sweep {
         wording: &Wording,
         warnings: &mut Vec<String>,
     ) -> Vec<Finding> {
-        let (name, typical) = (&wording.metric.name, wording.show(scale.typical));
+        let name = &wording.metric.name;
+        let typical = wording.show(scale.typical);
         let mut findings = Vec::new();
         if let Some(limit) = self.limit.filter(|&limit| tidy(scale.typical / limit) > 1.0) {
             findings.push(Finding::of_fleet(

@@ -43,13 +43,17 @@ impl<'a> Survey<'a> {
         }
         let mut between = HashMap::<_, Vec<Path>>::new();
         for (path, _) in evidence.judged_paths().filter(|((from, to), _)| cluster_of[*from] != cluster_of[*to]) {
-            let (from, to) = (cluster_of[path.0], cluster_of[path.1]);
+            let from = cluster_of[path.0];
+            let to = cluster_of[path.1];
             between.entry((from, to)).or_default().push(path);
             if evidence.layout == Layout::Pairs {
                 between.entry((to, from)).or_default().push(path);
             }
         }
-        let is_loner = |&cluster: &usize| matches!(clusters[cluster][..], [host] if partners[host].values().any(|&pace| pace == Some(Pace::Slow)));
+        let is_loner = |&cluster: &usize| match clusters[cluster][..] {
+            [host] => partners[host].values().any(|&pace| pace == Some(Pace::Slow)),
+            _ => false,
+        };
         let loners = (0..clusters.len()).filter(is_loner).collect();
         Self {
             evidence,
@@ -98,7 +102,10 @@ impl<'a> Survey<'a> {
     }
 
     pub fn worse_direction(&self, cluster: usize) -> Direction {
-        let badness = |direction| if self.has_been_fast(cluster, direction) { 0.0 } else { 1.0 } + self.slow_share(cluster, direction);
+        let badness = |direction| {
+            let share = self.slow_share(cluster, direction);
+            if self.has_been_fast(cluster, direction) { share } else { 1.0 + share }
+        };
         let [sending, receiving] = [Direction::Send, Direction::Receive].map(badness);
         // Proof takes two paths. With only two partners, a host that was set aside may have them one way only.
         let wins_a_tie = self.clusters[0].len() == 2
@@ -150,7 +157,8 @@ impl<'a> Survey<'a> {
         let is_slow: Vec<bool> =
             (0..self.clusters.len()).map(|it| can_compare && it > 0 && self.looks_slow(it)).collect();
         let is_unexplained = |&(from, to): &Path| {
-            let (one, other) = (self.cluster_of[from], self.cluster_of[to]);
+            let one = self.cluster_of[from];
+            let other = self.cluster_of[to];
             one == other || !(is_slow[one] || is_slow[other])
         };
         let slow = self.evidence.judged_paths().filter(|(_, own)| self.scale.pace(own) == Pace::Slow);
@@ -204,7 +212,8 @@ fn clusters(partners: &[BTreeMap<usize, Option<Pace>>], lost: &BTreeSet<usize>) 
 
 /// One fast pair does not make two racks one: its ends disagree about who else is fast.
 fn belong_together(one: &BTreeMap<usize, Option<Pace>>, other: &BTreeMap<usize, Option<Pace>>) -> bool {
-    let (mut witnesses, mut disagreements) = (0, 0);
+    let mut witnesses = 0;
+    let mut disagreements = 0;
     for (third, own) in one.iter().step_by(one.len().div_ceil(WITNESSES)) {
         if let (Some(own), Some(Some(others))) = (own, other.get(third)) {
             witnesses += 1;

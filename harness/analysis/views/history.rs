@@ -96,7 +96,8 @@ fn by_id(runs: &[StoredRun]) -> IndexMap<&str, Vec<Option<&CaseResult>>> {
 
 /// A baseline file has no outcomes.
 fn outcome_change(then: &CaseResult, now: &CaseResult) -> Option<(Change, String)> {
-    let (before, after) = (then.outcome?, now.outcome.filter(|&after| Some(after) != then.outcome)?);
+    let before = then.outcome?;
+    let after = now.outcome.filter(|&after| Some(after) != then.outcome)?;
     let change = match (before.is_bad(), after.is_bad()) {
         (false, true) => Change::Worse,
         _ if after == Outcome::Passed => Change::Better,
@@ -126,7 +127,8 @@ impl Comparer {
         if let Some((change, words)) = outcome_change(then, now) {
             entry.note(change, if now.reason.is_empty() { words } else { format!("{words} ({})", now.reason) });
         }
-        let (before, after) = (Baseline::of(then), Baseline::of(now));
+        let before = Baseline::of(then);
+        let after = Baseline::of(now);
         let mut figures = after.metrics.clone();
         if figures.is_empty() || before.metrics.is_empty() {
             return;
@@ -255,7 +257,8 @@ impl Track<'_> {
 
     fn cells(&self, captions: &Captions) -> Vec<String> {
         let values = self.values();
-        let (first, latest) = (values[0], values[values.len() - 1]);
+        let first = values[0];
+        let latest = values[values.len() - 1];
         let percent = |after, before| show_change(Some(Better::Lower.shortfall(after, before) * 100.0));
         let step =
             |step: &Step| format!("{} in run {}", percent(step.after, step.before), self.points[step.position].0 + 1);

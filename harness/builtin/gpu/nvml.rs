@@ -60,8 +60,10 @@ pub fn print_health(uuid: &str) -> io::Result<()> {
         errors(MemoryError::Corrected),
         errors(MemoryError::Uncorrected)
     ))?;
-    let (generation, best_generation) = (known(gpu.current_pcie_link_gen()), known(gpu.max_pcie_link_gen()));
-    let (width, best_width) = (known(gpu.current_pcie_link_width()), known(gpu.max_pcie_link_width()));
+    let generation = known(gpu.current_pcie_link_gen());
+    let best_generation = known(gpu.max_pcie_link_gen());
+    let width = known(gpu.current_pcie_link_width());
+    let best_width = known(gpu.max_pcie_link_width());
     say(format!("PCIe link: generation {generation} of {best_generation}, {width} of {best_width} lanes"))
 }
 

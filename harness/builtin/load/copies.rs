@@ -160,7 +160,8 @@ fn copy_from_peers(gpus: &mut [Gpu], receiver: usize, contents: &[u8]) -> Result
 fn copy_between(from: &Gpu, to: &Gpu) -> Result<(), DriverError> {
     let (source, _reading) = from.outbox.device_ptr(&from.stream);
     let (target, _writing) = to.inbox.device_ptr(&to.stream);
-    let (sender, receiver) = (from.stream.context(), to.stream.context());
+    let sender = from.stream.context();
+    let receiver = to.stream.context();
     receiver.bind_to_thread()?;
     let bytes = from.outbox.len().min(to.inbox.len());
     // SAFETY: both buffers have so many bytes, and nothing else uses them until the copy has been timed.
@@ -171,7 +172,8 @@ fn copy_between(from: &Gpu, to: &Gpu) -> Result<(), DriverError> {
 
 /// Returns false where the copy would go through the host.
 fn connect(own: &CudaStream, peer: &CudaStream) -> Result<bool, DriverError> {
-    let (own, peer) = (own.context(), peer.context());
+    let own = own.context();
+    let peer = peer.context();
     own.bind_to_thread()?;
     let mut can_reach = 0;
     // SAFETY: both contexts are alive, and the first call writes one number.

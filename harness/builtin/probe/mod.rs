@@ -93,7 +93,8 @@ impl Peer {
     fn pass(&mut self, size: usize, is_sender: bool) -> io::Result<()> {
         self.sequence += 1;
         let offset = self.sequence * 61 % OFFSETS;
-        let (message, inbox) = (&self.block[offset..][..size], &mut self.inbox[..size]);
+        let message = &self.block[offset..][..size];
+        let inbox = &mut self.inbox[..size];
         match (&mut self.on_device, is_sender) {
             (None, true) => return self.channel.send(message),
             (Some((block, _)), true) => block.read(offset..offset + size, inbox)?,

@@ -65,7 +65,8 @@ fn largest_packet_if_short(stream: &TcpStream) -> io::Result<Option<usize>> {
     let socket = UdpSocket::bind((stream.local_addr()?.ip(), 0))?;
     socket.connect(server)?;
     socket.set_read_timeout(Some(PATIENCE))?;
-    let (mut arriving, mut lost) = (SMALL, (getsockopt(stream, sockopt::TcpMaxSeg)? as usize).min(MAX_DATAGRAM));
+    let mut arriving = SMALL;
+    let mut lost = (getsockopt(stream, sockopt::TcpMaxSeg)? as usize).min(MAX_DATAGRAM);
     if arrives(&socket, lost)? {
         return Ok(None);
     }

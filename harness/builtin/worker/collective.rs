@@ -23,7 +23,8 @@ impl Collective {
     pub fn join(rank: usize, size: usize, address: &str, port: u16, patience: Duration) -> io::Result<Self> {
         let mut peers = Vec::new();
         if rank > 0 {
-            let (leader, began) = (resolve(address, port)?, Instant::now());
+            let leader = resolve(address, port)?;
+            let began = Instant::now();
             let mut stream = loop {
                 match TcpStream::connect_timeout(&leader, patience) {
                     Err(_) if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(10)),
@@ -39,7 +40,8 @@ impl Collective {
                 if !sys::readable_within(&listener, patience)? {
                     return Err(io::Error::other(format!("only {} of {size} ranks joined", peers.len() + 1)));
                 }
-                let (mut stream, mut peer) = (listener.accept()?.0, [0; 4]);
+                let mut stream = listener.accept()?.0;
+                let mut peer = [0; 4];
                 stream.set_read_timeout(Some(patience))?;
                 stream.read_exact(&mut peer)?;
                 peers.push((u32::from_le_bytes(peer) as usize, stream));

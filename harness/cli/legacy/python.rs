@@ -68,7 +68,14 @@ impl Python {
                 "junit-without-output",
                 common.junit_xml.is_some() && matches!(self.junit_logging.as_deref(), Some("no" | "log")),
             )
-            .values("show", ["skipped", "all"].get(usize::from(common.verbose.min(3)).wrapping_sub(2)));
+            .values(
+                "show",
+                match common.verbose {
+                    0 | 1 => None,
+                    2 => Some("skipped"),
+                    _ => Some("all"),
+                },
+            );
         let (options, rerun) = native.parse()?;
         let status = with_selection(&options, |prepared| {
             if common.dry_run {

@@ -46,7 +46,8 @@ fn tally(case: &CaseResult) -> Option<String> {
         let mut lines = client.output.lines().rev().filter_map(|line| line.split_once(':'));
         lines.find(|(name, _)| name.trim() == key)?.1.trim().parse::<u32>().ok().map(u64::from)
     };
-    let (successes, failures) = (count("Success")?, count("ENOSYS")? + count("ERROR")? + count("EIO").unwrap_or(0));
+    let successes = count("Success")?;
+    let failures = count("ENOSYS")? + count("ERROR")? + count("EIO").unwrap_or(0);
     Some(format!(
         " [{}/{}]",
         if case.is_bad() { failures } else { successes },
@@ -83,11 +84,13 @@ impl ShellOutput {
         if self.verbose == 0 {
             return self.stdout.line(&format!("{:<70}{result:>10}", format!("{name}:")));
         }
-        let (timestamp, time) =
-            (chrono::Utc::now().format("%Y%m%d-%H%M%S%z"), case.duration_s.unwrap_or_default().round());
+        let timestamp = chrono::Utc::now().format("%Y%m%d-%H%M%S%z");
+        let time = case.duration_s.unwrap_or_default().round();
         self.stdout.line(&format!("- name:   {name}\n  timestamp: {timestamp}\n  result: {result}\n  time:   {time}"));
-        for process in case.processes.iter().filter(|_| shown_from <= self.verbose).collect::<Vec<_>>() {
-            self.print_process(process);
+        if shown_from <= self.verbose {
+            for process in &case.processes {
+                self.print_process(process);
+            }
         }
     }
 
@@ -99,7 +102,8 @@ impl ShellOutput {
         self.stdout
             .line(&format!("  {side}_stdout{}: |", process.rank.map(|rank| format!(" {rank}")).unwrap_or_default()));
         let Some(log) = process.log.as_ref().and_then(|path| std::fs::File::open(path).ok()) else { return };
-        let (mut log, mut line) = (BufReader::new(log), Vec::new());
+        let mut log = BufReader::new(log);
+        let mut line = Vec::new();
         while std::io::Read::take(&mut log, 1 << 16).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
             self.stdout.line(&format!("    {}", inert(&String::from_utf8_lossy(&line)).trim_end_matches('\n')));
             line.clear();

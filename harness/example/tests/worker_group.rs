@@ -48,7 +48,8 @@ fn runs_commands_beside_its_ranks(cluster: &Cluster) -> Result<(), Stop> {
 }
 
 fn replaces_a_replica_group(cluster: &Cluster) -> Result<(), Stop> {
-    let (log, command) = (RefCell::default(), "sh -c 'test $RANK.$RESTART_COUNT = 2. || exec sleep 600; exit 1'");
+    let log = RefCell::default();
+    let command = "sh -c 'test $RANK.$RESTART_COUNT = 2. || exec sleep 600; exit 1'";
     let mut group = cluster.worker_group(Test::ranks(command, 4).key("replica_group_size", 2)).with_hooks(Log(&log));
     group.start()?;
     let before = group.poll(PATIENCE)?;

@@ -96,7 +96,8 @@ impl Declarations {
             let mut bounds = self.limits.iter().filter(is_its).flat_map(Limit::bounds);
             if let Some(bound) = bounds.find(|bound| !bound.quantity.suits(metric.unit.base())) {
                 let unit = if metric.unit.name.is_empty() { "no unit" } else { &metric.unit.name };
-                let (name, limit) = (metric.name.to_string(), bound.quantity.clone());
+                let name = metric.name.to_string();
+                let limit = bound.quantity.clone();
                 return Err(Mistake::WrongUnit { name, limit, unit: unit.to_owned() });
             }
         }

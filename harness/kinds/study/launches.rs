@@ -72,7 +72,8 @@ impl<'a> Launches<'a> {
             return Ok("no group has the two samples that it takes to see noise; raise `launches`".to_owned());
         }
         let variants = &self.plan.variants;
-        let (cv, max_size) = (stability.cv.0, stability.max_size.0);
+        let cv = stability.cv.0;
+        let max_size = stability.max_size.0;
         let (small, large): (Vec<&Group>, Vec<&Group>) =
             originals.iter().filter(|group| group.cv_percent > cv).partition(|group| group.size_bytes <= max_size);
         let mut noisy: Vec<usize> = (0..variants.len()).collect();

@@ -144,7 +144,9 @@ fn find_addresses(
     let mut lacking = Vec::new();
     for (&host, answer) in hosts.iter().zip(answers) {
         match answer? {
-            Some(address) => drop(addresses.insert(host, address.to_string())),
+            Some(address) => {
+                addresses.insert(host, address.to_string());
+            }
             None => lacking.push(fleet[host].name().to_owned()),
         }
     }

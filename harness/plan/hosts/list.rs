@@ -10,7 +10,9 @@ pub fn from_list(list: &str) -> Result<Vec<HostSpec>, HostsError> {
 /// Expands Slurm's notation: `a,node[01-03,7]x[1-2]`.
 pub fn expand_list(list: &str) -> Result<Vec<String>, HostsError> {
     let too_many = || HostsError::TooMany(list.to_owned());
-    let (mut done, mut names, mut rest) = (Vec::new(), vec![String::new()], list);
+    let mut done = Vec::new();
+    let mut names = vec![String::new()];
+    let mut rest = list;
     while let Some(c) = rest.chars().next() {
         if names[0].len() > MAX_NAME_BYTES {
             return Err(HostsError::LongName);
@@ -47,7 +49,9 @@ fn expand_ranges(ranges: &str) -> Option<Vec<String>> {
     let mut numbers = Vec::new();
     for range in ranges.split(',').map(str::trim) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (width, from, to) = (first.len().min(32), first.parse::<u32>().ok()?, last.parse::<u32>().ok()?);
+        let width = first.len().min(32);
+        let from = first.parse::<u32>().ok()?;
+        let to = last.parse::<u32>().ok()?;
         if from > to || numbers.len() + (to - from) as usize >= MAX_HOSTS {
             return None;
         }

@@ -93,7 +93,8 @@ fn paths_of(finding: &Finding, case: &CaseResult) -> Option<String> {
     let is_named = |host: &String| finding.hosts.contains(host);
     let mut paths = Vec::new();
     for path in &sweep.paths {
-        let (from, to) = (sweep.hosts.get(path.from)?, sweep.hosts.get(path.to)?);
+        let from = sweep.hosts.get(path.from)?;
+        let to = sweep.hosts.get(path.to)?;
         let is_its = match (finding.subject, finding.direction) {
             (Subject::Link, _) => is_named(from) && is_named(to),
             (Subject::Cut, _) => is_named(from) != is_named(to),

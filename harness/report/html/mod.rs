@@ -55,8 +55,9 @@ fn page(mut data: Value) -> serde_json::Result<String> {
     make_inert(&mut data);
     // Without a `<`, no text can close the element that holds the data.
     let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
-    let (page, style, scripts) =
-        (include_str!("page.html"), include_str!("style.css"), [include_str!("charts.js"), include_str!("report.js")]);
+    let page = include_str!("page.html");
+    let style = include_str!("style.css");
+    let scripts = [include_str!("charts.js"), include_str!("report.js")];
     Ok(page.replace("/* style */", style).replace("/* script */", &scripts.concat()).replace("/* data */", &data))
 }
 

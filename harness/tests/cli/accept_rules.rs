@@ -153,7 +153,8 @@ fn neuron_and_rocm_devices_are_counted() {
     );
     sandbox.program("rocm-smi", "echo 0; [ $NAME = h3 ] || echo 1");
     let ran = sandbox.accept(PASSIVE).judges("bad good bad").says("neuron driver: shows 1 device; the others have 2");
-    ran.says("rocr driver: shows 1").says("the health of ROCm devices (rocr driver) on all hosts: they are only counted");
+    ran.says("rocr driver: shows 1")
+        .says("the health of ROCm devices (rocr driver) on all hosts: they are only counted");
 }
 
 #[test]

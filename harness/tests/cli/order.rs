@@ -49,7 +49,8 @@ fn a_run_keeps_its_durations_beside_others(#[case] earlier: &str, #[case] entrie
 #[test]
 fn the_floor_counts_the_cpu_time_of_descendants() {
     let spin = r#"sh -c "ulimit -t 1; while :; do :; done" || true"#;
-    let sandbox = Sandbox::with_test(&format!("params: {{s: ['{spin}', 'sleep 0.3']}}, command: [sh, -c, '{{{{s}}}}']"));
+    let sandbox =
+        Sandbox::with_test(&format!("params: {{s: ['{spin}', 'sleep 0.3']}}, command: [sh, -c, '{{{{s}}}}']"));
     let ran = sandbox.run("-j 1").exits(0);
     let [spinning, sleeping] = [0, 1].map(|case| ran.process(case, 0)["cpu_s"].as_f64().unwrap());
     assert!(spinning > 0.9 && sleeping < 0.3, "{spinning} {sleeping}");

@@ -77,7 +77,8 @@ fn the_project_gives_the_same_results() {
     let ran = sandbox.start("run -j 1").finish().exits(1);
     // Corrected since: a script's exit code is not named as an errno.
     let errno = regex::Regex::new(r"(exit (?:77|9)) \(E[A-Z0-9]+\)").unwrap();
-    let mut then: Value = serde_json::from_str(&errno.replace_all(&sandbox.read("written/results.json"), "$1")).unwrap();
+    let mut then: Value =
+        serde_json::from_str(&errno.replace_all(&sandbox.read("written/results.json"), "$1")).unwrap();
     steady(&mut then);
     assert_eq!(ran.cases().len(), 29);
     for (now, then) in ran.cases().iter().zip(then["cases"].as_array().unwrap()) {

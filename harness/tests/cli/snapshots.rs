@@ -72,7 +72,8 @@ fn the_shell_front_end() {
 
 #[rstest]
 fn help(
-    #[values("", "run", "accept", "debug", "merge", "report", "analyze", "schema", "runfabtests.py", "runfabtests.sh")] command: &str,
+    #[values("", "run", "accept", "debug", "merge", "report", "analyze", "schema", "runfabtests.py", "runfabtests.sh")]
+    command: &str,
 ) {
     let mut sandbox = Sandbox::new();
     // Without a terminal, this is what the text is wrapped to.
