@@ -67,6 +67,8 @@ pub fn with_remedy(error: &io::Error) -> String {
 pub struct Keeper {
     orders: Orders,
     signals: SignalFd,
+    /// Events go out together before the next wait, since each write wakes three threads in turn.
+    untold: Vec<u8>,
     /// Set once it must take no further command.
     is_retiring: bool,
 }
@@ -77,11 +79,12 @@ impl Keeper {
         let watched: SigSet = ENDING_SIGNALS.into_iter().chain([Signal::SIGCHLD]).collect();
         watched.thread_block()?;
         let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { orders: Orders::new(control), signals, is_retiring: false })
+        Ok(Self { orders: Orders::new(control), signals, untold: Vec::new(), is_retiring: false })
     }
 
     /// Waits for an order or a signal, and says whether it was told to end by one.
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
+        self.flush()?;
         let ready = sys::poll(
             &[(self.orders.control.as_fd(), PollFlags::POLLIN), (self.signals.as_fd(), PollFlags::POLLIN)],
             timeout,
@@ -116,6 +119,7 @@ impl Keeper {
         let mut exit = None;
         if let Err(error) = self.watch(invocation, output, &mut exit) {
             let _ = self.tell(&ProcessEvent::Broken(with_remedy(&error)));
+            let _ = self.flush();
             self.is_retiring = true;
             tree::kill_children(|_| false);
         }
@@ -123,11 +127,16 @@ impl Keeper {
         if !self.is_retiring {
             let _ = self.tell(&ProcessEvent::Gone);
         }
+        let _ = self.flush();
         exit
     }
 
     fn tell(&mut self, event: &ProcessEvent) -> io::Result<()> {
-        write_frame(&mut self.orders.control, event)
+        write_frame(&mut self.untold, event)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.orders.control.write_all(&std::mem::take(&mut self.untold))
     }
 
     fn watch(&mut self, invocation: &Invocation, output: [OwnedFd; 2], exit: &mut Option<Exit>) -> io::Result<()> {
@@ -159,11 +168,8 @@ impl Keeper {
                     Ok(None) => break,
                     Ok(Some((pid, status))) if pid == main => {
                         *exit = Some(status);
-                        // One write, so that the agent and the runner each wake up once.
-                        let mut frames = Vec::new();
-                        write_frame(&mut frames, &ProcessEvent::Spent(sys::cpu_time_of_children() - spent_before))?;
-                        write_frame(&mut frames, &ProcessEvent::Exited(status))?;
-                        self.orders.control.write_all(&frames)?;
+                        self.tell(&ProcessEvent::Spent(sys::cpu_time_of_children() - spent_before))?;
+                        self.tell(&ProcessEvent::Exited(status))?;
                     }
                     Ok(Some(_)) => {}
                 }

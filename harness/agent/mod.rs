@@ -64,6 +64,8 @@ pub fn serve() -> io::Result<()> {
         outbox: Outbox::default(),
         silence_limit: Duration::from_secs(60),
     };
+    // The runner is still busy with its files, so the first test need not wait for this.
+    agent.idle_keepers.extend(keeper::fork(&agent.leases.presence).ok());
     let served = agent.serve();
     agent.end_everything();
     served
@@ -108,7 +110,9 @@ impl Agent {
         loop {
             if !self.outbox.0.is_empty() {
                 match output.write(&self.outbox.0) {
-                    Ok(written) => drop(self.outbox.0.drain(..written)),
+                    Ok(written) => {
+                        self.outbox.0.drain(..written);
+                    }
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                     Err(_) => return Ok(()),
                 }

@@ -69,11 +69,8 @@ fn exclusion_findings<'a>(exclusion: &Exclusion, cases: impl Iterator<Item = &'a
         .collect();
     let entry = &exclusion.entry;
     let commands = || matched.iter().flat_map(|(_, commands)| commands);
-    let idle_patterns = entry
-        .patterns
-        .iter()
-        .filter(|it| !commands().any(|command| it.0.is_match(command.as_bytes())))
-        .map(|it| it.0.as_str());
+    let idle_patterns =
+        entry.patterns.iter().filter(|it| !commands().any(|command| it.is_in(command))).map(|it| it.as_str());
     let idle_ids =
         entry.ids.iter().filter(|glob| !matched.iter().any(|(case, _)| crate::model::glob_matches(glob, &case.id)));
     let mut findings: Vec<String> =

@@ -257,6 +257,12 @@ fn read_command(words: &[OsString]) -> Result<(Command, String, ArgMatches), Inp
 
 /// Exits where the words ask for help or cannot be read.
 fn parse(words: &[OsString], file: Option<&ProjectFile>) -> ArgMatches {
+    // To set up all commands takes longer than a short test does, and only help and mistakes need them.
+    let run = with_defaults(variables::shared_options().name("run"), file);
+    let run_alone = clap::Command::new("fabrun").args_override_self(true).subcommand_required(true).subcommand(run);
+    if let Ok(matches) = run_alone.try_get_matches_from(words) {
+        return matches;
+    }
     command(file).try_get_matches_from(words).unwrap_or_else(|error| {
         if error.use_stderr() {
             retire_reports_of_run(words);

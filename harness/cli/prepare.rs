@@ -151,7 +151,7 @@ impl Prepared {
             .filter(|(name, _)| name != "pin_core")
             .map(|(name, it)| format!("{name}={}", it.text));
         let exclusions = self.exclusions.iter().map(|it| &it.entry).map(|entry| {
-            let patterns = entry.patterns.iter().map(|pattern| pattern.0.as_str());
+            let patterns = entry.patterns.iter().map(|pattern| pattern.as_str());
             patterns
                 .chain(entry.ids.iter().chain(entry.providers.iter()).map(String::as_str))
                 .collect::<Vec<_>>()

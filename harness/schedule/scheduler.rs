@@ -1,9 +1,11 @@
-//! The loop of a run: it asks the dispatcher what is due, gives each case a thread, and takes in
+//! The loop of a run: it asks the dispatcher what is due, gives each case to a worker, and takes in
 //! what comes back.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::{Builder, Scope};
 use std::time::{Duration, Instant};
 
@@ -87,11 +89,18 @@ pub fn run(
         burn_in_ends: pace.burn_in.and_then(|time| Instant::now().checked_add(time)),
     };
     std::thread::scope(|scope| {
-        scheduler.run_cases(scope);
+        // Here it is dropped on a panic too, which ends the threads that the scope waits for.
+        let mut threads = Threads::new();
+        scheduler.run_cases(scope, &mut threads);
+        drop(threads);
         scheduler.wind_up(scope);
     });
     scheduler.into_results()
 }
+
+type Task<'env> = (&'env Job, Attempts, Start);
+/// By worker: the way to its thread, which ends when this is dropped.
+type Threads<'env> = HashMap<usize, mpsc::Sender<Task<'env>>>;
 
 struct Scheduler<'env, 'report> {
     run: &'env Arc<Run>,
@@ -109,7 +118,7 @@ struct Scheduler<'env, 'report> {
 }
 
 impl<'env> Scheduler<'env, '_> {
-    fn run_cases<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>) {
+    fn run_cases<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>, threads: &mut Threads<'env>) {
         let context = &self.run.context;
         let mut statistics_logged = Instant::now();
         while self.results.unfinished > 0 {
@@ -120,7 +129,7 @@ impl<'env> Scheduler<'env, '_> {
             if !is_winding_down {
                 self.connector.tend(&mut self.dispatcher);
                 while let Some(start) = self.dispatcher.next(Instant::now()) {
-                    self.start(scope, start);
+                    self.start(scope, threads, start);
                 }
             }
             self.take_message(RETRY_AFTER);
@@ -131,7 +140,7 @@ impl<'env> Scheduler<'env, '_> {
         }
     }
 
-    fn start<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>, start: Start) {
+    fn start<'scope>(&mut self, scope: &'scope Scope<'scope, 'env>, threads: &mut Threads<'env>, start: Start) {
         let run = self.run;
         let job = &self.jobs[start.ticket.job];
         let worker = start.worker;
@@ -141,12 +150,7 @@ impl<'env> Scheduler<'env, '_> {
             let called_off = attempts.abandon(Verdict::not_run(Cause::Interrupted, "the time is up"));
             return self.take_back(worker, Progress::Finished(Box::new(called_off)));
         }
-        let sender = self.inbox.sender.clone();
-        let spawned = Builder::new().spawn_scoped(scope, move || {
-            let progress = work(run, job, attempts, start);
-            let _ = sender.send(Message::Done { worker, progress });
-        });
-        let Err(error) = spawned else { return };
+        let Err(error) = self.hand_over(scope, threads, (job, attempts, start)) else { return };
         let why = format!("this machine cannot start a thread ({error}); raise `ulimit -u`, or pass a lower -j");
         // A case that runs will give its thread back. Without any, waiting would not help.
         let progress = if self.dispatcher.running() > 1 {
@@ -155,6 +159,31 @@ impl<'env> Scheduler<'env, '_> {
             Progress::Finished(Box::new(Attempts::new(job).conclude(run, job, Verdict::error(Cause::Io, why))))
         };
         self.take_back(worker, progress);
+    }
+
+    /// A worker keeps its thread, since a new one for each case would cost as much as a short test does.
+    fn hand_over<'scope>(
+        &self,
+        scope: &'scope Scope<'scope, 'env>,
+        threads: &mut Threads<'env>,
+        task: Task<'env>,
+    ) -> io::Result<()> {
+        let worker = task.2.worker;
+        let tasks = match threads.entry(worker) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let run = self.run;
+                let inbox = self.inbox.sender.clone();
+                let (sender, tasks) = mpsc::channel::<Task>();
+                Builder::new().spawn_scoped(scope, move || {
+                    for (job, attempts, start) in tasks {
+                        let _ = inbox.send(Message::Done { worker, progress: work(run, job, attempts, start) });
+                    }
+                })?;
+                entry.insert(sender)
+            }
+        };
+        tasks.send(task).map_err(|_| io::Error::other("a worker has ended"))
     }
 
     fn attempts_of(&self, ticket: Ticket) -> Attempts {

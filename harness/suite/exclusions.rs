@@ -24,7 +24,7 @@ pub struct ExclusionFile {
 pub struct Entry {
     /// Regexes, searched in each role's base command.
     #[serde(default, rename = "match")]
-    pub patterns: List<Pattern>,
+    pub patterns: List<CommandPattern>,
     /// Ids, in which only `*` is special.
     #[serde(default, rename = "id")]
     pub ids: List<String>,
@@ -37,6 +37,43 @@ pub struct Entry {
     /// After this day `fabrun check` fails.
     #[schemars(with = "Option<String>")]
     pub until: Option<Day>,
+}
+
+/// Most are plain text, and to compile all of those would delay every run.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub enum CommandPattern {
+    Text(String),
+    Regex(Pattern),
+}
+
+impl TryFrom<String> for CommandPattern {
+    type Error = BadRegex;
+
+    fn try_from(text: String) -> Result<Self, BadRegex> {
+        if text.chars().all(|c| c.is_ascii_alphanumeric() || "_- ".contains(c)) {
+            return Ok(Self::Text(text));
+        }
+        text.parse().map(Self::Regex)
+    }
+}
+
+crate::yaml::inline_schema!(CommandPattern, |generator| Pattern::json_schema(generator));
+
+impl CommandPattern {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Regex(pattern) => pattern.0.as_str(),
+        }
+    }
+
+    pub fn is_in(&self, command: &str) -> bool {
+        match self {
+            Self::Text(text) => command.contains(text),
+            Self::Regex(pattern) => pattern.0.is_match(command.as_bytes()),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -114,7 +151,7 @@ impl Exclusion {
 
     pub fn matches(&self, id: &str, base_commands: &[String]) -> bool {
         let Entry { patterns, ids, .. } = &self.entry;
-        let in_command = |pattern: &Pattern| base_commands.iter().any(|command| pattern.0.is_match(command.as_bytes()));
+        let in_command = |pattern: &CommandPattern| base_commands.iter().any(|command| pattern.is_in(command));
         (ids.is_empty() || ids.iter().any(|glob| glob_matches(glob, id)))
             && (patterns.is_empty() || patterns.iter().any(in_command))
     }
@@ -126,7 +163,7 @@ pub fn from_yaml(document: &Arc<Document>) -> Result<Vec<Exclusion>, InputError>
         if entry.patterns.is_empty() && entry.ids.is_empty() {
             return Err(document.error(node, "an exclusion needs `match` or `id`"));
         }
-        if entry.patterns.iter().any(|pattern| pattern.0.as_str().is_empty()) {
+        if entry.patterns.iter().any(|pattern| pattern.as_str().is_empty()) {
             return Err(document.error(node, PatternError::Empty));
         }
         Ok(Exclusion { entry, origin: Origin::Yaml(document.clone(), node), conventions: conventions.clone() })
@@ -152,7 +189,7 @@ fn pattern_entry(pattern: &str, reason: String) -> Result<Entry, PatternError> {
     if pattern.is_empty() {
         return Err(PatternError::Empty);
     }
-    Ok(Entry { patterns: List(vec![pattern.parse()?]), reason, ..Entry::default() })
+    Ok(Entry { patterns: List(vec![pattern.to_owned().try_into()?]), reason, ..Entry::default() })
 }
 
 pub fn from_file(path: &Path, named_as_yaml: bool) -> Result<Vec<Exclusion>, InputError> {
@@ -198,7 +235,7 @@ mod tests {
     #[test]
     fn comments_become_reasons() {
         let read = from_lines("f", "# two\n# lines\n-e msg\n^b # beside\n\nc\n").unwrap();
-        let seen: Vec<_> = read.iter().map(|it| (it.entry.patterns[0].0.as_str(), &*it.entry.reason)).collect();
+        let seen: Vec<_> = read.iter().map(|it| (it.entry.patterns[0].as_str(), &*it.entry.reason)).collect();
         assert_eq!(seen, [("-e msg", "two lines (f:3)"), ("^b", "beside (f:4)"), ("c", "c (f:6)")]);
     }
 
@@ -212,7 +249,7 @@ mod tests {
         #[test]
         fn a_line_never_gives_an_empty_pattern(text in r"[a#( \t\né]{0,20}") {
             for exclusion in from_lines("f", &text).unwrap_or_default() {
-                prop_assert!(!exclusion.entry.patterns[0].0.as_str().is_empty());
+                prop_assert!(!exclusion.entry.patterns[0].as_str().is_empty());
             }
         }
     }

@@ -3,6 +3,8 @@ convention: fabtests
 
 defaults:
   kind: client_server
+  # They send a few messages, and spend their time on their buffers.
+  busy: false
   marks: [catalogue, pr_ci, py_default, functional]
 
 tests:

@@ -30,6 +30,9 @@ impl Row<'_> {
 }
 
 pub fn render(metrics: &[MetricSummary], most_rows: usize) -> String {
+    if metrics.is_empty() {
+        return String::new();
+    }
     let captions = Captions::of(metrics);
     let mut rows = rows_of(metrics);
     // A server's figures only repeat its client's.

@@ -114,6 +114,9 @@ fn checks(health: &HealthReport, most_rows: usize) -> String {
 }
 
 fn repeats(groups: &[Group]) -> String {
+    if groups.is_empty() {
+        return String::new();
+    }
     let count = |count: Option<usize>| count.map_or("-".to_owned(), |count| count.to_string());
     let mut repeated: Vec<(&Group, &Group)> =
         groups.iter().filter_map(|group| Some((group, group.repeat.as_deref()?))).collect();
