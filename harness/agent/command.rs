@@ -69,7 +69,11 @@ impl Environment {
 
     pub fn resolve(&self, program: &Program) -> Result<Invocation, String> {
         let (name, arguments) = program.argv.split_first().ok_or("the command is empty")?;
-        let path = self.find(program).ok_or_else(|| format!("`{name}` is not installed"))?;
+        let path = self.find(program).ok_or_else(|| {
+            let is_relative = name.contains('/') && !name.starts_with('/');
+            let hint = if is_relative { "; if it is the project's own, list it under `files`" } else { "" };
+            format!("`{name}` is not installed{hint}")
+        })?;
         let argv = [name.as_str()]
             .into_iter()
             .chain((name == OWN_NAME).then_some(AS_FABRUN))

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use nix::sys::resource::{Resource, getrlimit};
 
 pub const DEBUGGERS: [&str; 2] = ["gdb", "eu-stack"];
-/// A larger process would take long to die. Its core is cut short, and may lack the stacks.
-const MOST_CORE_BYTES: u64 = 512 << 20;
+/// A larger process would take long to die. Its core is cut short, and then lacks the stacks, which come last.
+pub const MOST_CORE_BYTES: u64 = 4 << 30;
 
 /// Where the kernel writes cores, or after a `|` the program that it hands them to.
 pub static PATTERN: LazyLock<String> =

@@ -124,6 +124,14 @@ fn backtrace(core: &Path) -> String {
         let said = ask_gdb("bt 64", &[first[first.find('/')?..].trim_end(), core])?;
         // What comes before is about loading the core, and then the first frame once more.
         let Some(start) = said.rfind("#0 ") else { return Some(said) };
+        if said.contains("past end of file") || said.contains("is truncated") {
+            let first = said[start..].lines().next()?;
+            let limit = cores::MOST_CORE_BYTES >> 30;
+            return Some(format!(
+                "{first}\nthe callers are missing, since its core was cut short, at {limit} GiB or by `ulimit -c` or a full \
+                 disk. `fabrun debug` runs it under gdb"
+            ));
+        }
         // gdb warns of registers that a newer CPU has, which have no bearing on the stack.
         let frames = said[start..].lines().filter(|line| !line.is_empty() && !line.starts_with("warning: Section"));
         Some(frames.collect::<Vec<_>>().join("\n"))

@@ -11,6 +11,7 @@ use super::preview::print_lines;
 use super::site::site;
 use super::status;
 use crate::input::InputError;
+use crate::model::counted;
 use crate::plan::case::Case;
 use crate::plan::expand::{Inputs, expand};
 use crate::schedule::job::Job;
@@ -56,7 +57,9 @@ pub fn check(options: &Options) -> Result<u8, InputError> {
     findings.extend(borrowed_parameters(&project, all().map(|(case, _)| case)));
     findings.extend(never_true(&project, all().map(|(case, _)| case)));
     findings.extend(options.files.misplaced_assignments());
-    let summary = format!("{} tests, {} exclusions, {} findings", project.tests.len(), own.len(), findings.len());
+    let summary =
+        [counted(project.tests.len(), "test"), counted(own.len(), "exclusion"), counted(findings.len(), "finding")]
+            .join(", ");
     let printed = print_lines(findings.iter().chain([&summary]));
     Ok(if findings.is_empty() { printed } else { status::FAILED })
 }

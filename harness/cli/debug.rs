@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::context::Caller;
 use super::options::Options;
-use super::prepare::{Prepared, load_project};
+use super::prepare::{Prepared, among_built_in, load_project};
 use super::preview::print_lines;
 use super::run::Runner;
 use super::status;
@@ -77,10 +77,14 @@ fn whole_id(options: &Options) -> Result<String, InputError> {
     };
     let project = load_project(options, &[])?;
     let cases = expand(&project.tests, &project.fixtures, &options.inputs(None))?;
-    let ids: Vec<&String> = cases.iter().map(|case| &case.id).filter(|id| id.contains(given)).collect();
+    let mut ids: Vec<&String> = cases.iter().map(|case| &case.id).filter(|id| id.contains(given)).collect();
+    if ids.is_empty() {
+        let running_it = cases.iter().filter(|case| case.programs().any(|program| program == *given));
+        ids = running_it.map(|case| &case.id).collect();
+    }
     match ids[..] {
         [only] => Ok(only.clone()),
-        [] => Err(InputError::new(nearest(given, &cases))),
+        [] => Err(InputError::new(among_built_in(options, given).unwrap_or_else(|| nearest(given, &cases)))),
         _ if ids.contains(&given) => Ok(given.clone()),
         _ => Err(InputError::new(format!(
             "`{given}` matches {}: {}",

@@ -19,10 +19,10 @@ use crate::host::error::HostError;
 use crate::host::handle::{Host, QUERY_TIMEOUT};
 use crate::host::survey::{self, Libfabric};
 use crate::input::InputError;
-use crate::model::Memory;
 use crate::model::devices::TroubleKind;
 use crate::model::exit::Exit;
 use crate::model::host_ranges::{by_value, describe_values, fold};
+use crate::model::{Memory, counted};
 use crate::plan::launch::Commands;
 use crate::report::files::{Format, ReportFiles};
 use crate::report::inert;
@@ -196,7 +196,7 @@ impl Doctor<'_> {
 
     fn examine(&self, host: &Host, diagnosis: &mut Diagnosis) -> Result<(), HostError> {
         let link = host.connect()?;
-        diagnosis.say(format!("reachable: yes ({}), {} cores", link.via, link.hello.cores));
+        diagnosis.say(format!("reachable: yes ({}), {}", link.via, counted(link.hello.cores, "core")));
         let system = &link.hello.system;
         diagnosis.compare("cores", link.hello.cores);
         diagnosis.compare("memory", format!("{} GiB", (system.memory_bytes + (1 << 29)) >> 30));

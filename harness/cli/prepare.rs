@@ -81,9 +81,19 @@ impl Prepared {
             request.keep_only(&failed, &cases, &project.fixtures)?;
             if request.only.is_none() {
                 warn("--last-failed: none of these cases failed last time, so all are taken");
+                if let Some(id) = failed.iter().find(|id| cases.iter().all(|case| case.id != **id)) {
+                    warn(&format!(
+                        "--last-failed: {id} failed, but its suite is not loaded; see --built-in and --suites"
+                    ));
+                }
             }
         }
-        let advice = if request.exact { None } else { meanings::advice(&request, &cases, &project.fixtures)? };
+        let mut advice = if request.exact { None } else { meanings::advice(&request, &cases, &project.fixtures)? };
+        if let [filter] = &request.filters[..]
+            && request.idle_filters(&cases).len() == 1
+        {
+            advice = among_built_in(options, filter).or(advice);
+        }
         let all_cases = cases.len();
         let cases = select::select(cases, &request, &project.fixtures)?;
         let policy = options.reports.files.policy()?;
@@ -187,6 +197,16 @@ impl Prepared {
         let advice = self.advice.as_ref().map(|advice| format!("\n  {advice}")).unwrap_or_default();
         Some(format!("the selection is empty: {why}{advice}"))
     }
+}
+
+/// A project's suites replace the built-in ones, which may have what its own lack.
+pub fn among_built_in(options: &Options, word: &str) -> Option<String> {
+    let sources = Sources { root: None, suites: Vec::new(), ..sources(options, &[]).ok()? };
+    let project = Project::load(&sources, None).ok()?;
+    let cases = expand(&project.tests, &project.fixtures, &options.inputs(None)).ok()?;
+    let case = cases.iter().find(|case| case.id.contains(word) || case.programs().any(|program| program == word))?;
+    let folder = case.id.split("::").next()?;
+    Some(format!("the built-in suites have it, as in {}; pass --built-in {folder}", case.id))
 }
 
 pub fn load_project(options: &Options, rust_cases: &[RustCase]) -> Result<Project, InputError> {

@@ -20,6 +20,8 @@ pub const NAME: &str = "fabrun.yaml";
 const NOT_IN_FILE: [&str; 7] = ["filters", "project", "embedded", "resume", "collect_only", "markers", "fixtures"];
 /// A flag adds to these, where it replaces any other.
 const ADDED_TO: [&str; 3] = ["env", "set", "built_in"];
+/// These take a list in one word, which the file may write as a list of its own.
+const WITH_COMMAS: [&str; 3] = ["hosts", "interfaces", "pin_core"];
 
 /// One value or several, or for `env` and `set` a mapping.
 type Values = Either<List<Scalar>, IndexMap<String, Scalar>>;
@@ -42,10 +44,11 @@ pub struct ProjectFile {
 impl ProjectFile {
     /// For the project and the profile that these flags name.
     pub fn find(matches: &ArgMatches) -> Result<Option<Self>, InputError> {
-        let Ok(project) = matches.try_get_one::<PathBuf>("project") else { return Ok(None) };
+        // A command without this flag has no project.
+        let Ok(Some(&is_embedded)) = matches.try_get_one::<bool>("embedded") else { return Ok(None) };
         let profile = matches.get_one::<String>("profile");
-        let directory = match project {
-            _ if matches.get_flag("embedded") => None,
+        let directory = match matches.get_one::<PathBuf>("project") {
+            _ if is_embedded => None,
             Some(given) => given.join(NAME).is_file().then(|| given.clone()),
             None => nearest_project(),
         };
@@ -92,6 +95,9 @@ impl ProjectFile {
                 continue;
             };
             let values: Vec<String> = match values {
+                Either::Short(values) if values.len() > 1 && WITH_COMMAS.contains(&arg.get_id().as_str()) => {
+                    vec![values.iter().map(|value| value.text.as_str()).collect::<Vec<_>>().join(",")]
+                }
                 Either::Short(values) => values.iter().map(|value| self.anchored(arg, &value.text)).collect(),
                 Either::Long(pairs) => pairs.iter().map(|(name, value)| format!("{name}={}", value.text)).collect(),
             };

@@ -8,49 +8,85 @@ use super::abort::Abort;
 use super::context::Context;
 use crate::input::InputError;
 use crate::model::bundle::{Bundle, BundledFile};
+use crate::model::verdict::Cause;
 use crate::plan::case::Case;
+use crate::suite::setup::Fixture;
 use crate::sys::lock;
 
 /// The runner and each agent hold them in memory.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// The paths under a case's `files`, each of which is in the project.
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error("`{}` is no path below the project's directory", .0.display())]
+    Outside(PathBuf),
+    #[error("{} does not exist", .0.display())]
+    Missing(PathBuf),
+}
+
+pub fn in_project(path: &str, project: &Path) -> Result<PathBuf, PathError> {
+    let path = PathBuf::from(path);
+    let stays_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if !stays_inside || path.as_os_str().is_empty() {
+        return Err(PathError::Outside(path));
+    }
+    if !project.join(&path).exists() {
+        return Err(PathError::Missing(project.join(path)));
+    }
+    Ok(path)
+}
+
+/// The paths under a case's `files`.
 pub fn listed(case: &Case, project: &Path) -> Result<Vec<PathBuf>, InputError> {
     let mut paths = Vec::new();
     for template in case.layers.iter().flat_map(|layer| layer.files.iter()) {
-        let path = PathBuf::from(case.text("files", template)?);
-        let stays_inside = path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        if !stays_inside || path.as_os_str().is_empty() {
-            return Err(
-                case.error_at("files", format!("`{}` is no path below the project's directory", path.display()))
-            );
-        }
-        if !project.join(&path).exists() {
-            return Err(case.error_at("files", format!("{} does not exist", project.join(path).display())));
-        }
-        paths.push(path);
+        let path = in_project(&case.text("files", template)?, project);
+        paths.push(path.map_err(|why| case.error_at("files", why))?);
     }
     Ok(paths)
 }
 
 /// Where a host has the case's files. This machine has them in the project itself.
 pub fn copy_on(context: &Context, case: &Case, host: usize) -> Result<Option<String>, Abort> {
-    let host = &context.fleet[host];
-    if host.spec.destination.is_none() || !case.has_files() {
+    if context.fleet[host].spec.destination.is_none() || !case.has_files() {
         return Ok(None);
     }
     let paths = listed(case, &context.site.project)?;
+    copy(context, paths, host, |why| case.error_at("files", why).into()).map(Some)
+}
+
+/// Where a host has a fixture's own files, if it has any.
+pub fn of_fixture(context: &Context, fixture: &Fixture, host: usize) -> Result<Option<String>, Abort> {
+    if fixture.files.is_empty() {
+        return Ok(None);
+    }
+    let project = &context.site.project;
+    let refuse = |why: &dyn std::fmt::Display| Abort::error(Cause::Fixture, format!("a fixture's `files`: {why}"));
+    let paths = fixture.files.iter().map(|path| in_project(path, project)).collect::<Result<_, _>>();
+    let paths = paths.map_err(|why| refuse(&why))?;
+    if context.fleet[host].spec.destination.is_none() {
+        return Ok(Some(project.display().to_string()));
+    }
+    copy(context, paths, host, |why| refuse(&why)).map(Some)
+}
+
+fn copy(
+    context: &Context,
+    paths: Vec<PathBuf>,
+    host: usize,
+    blame: impl Fn(PackError) -> Abort,
+) -> Result<String, Abort> {
     let bundle = {
         let mut bundles = lock(&context.bundles);
         match bundles.get(&paths) {
             Some(bundle) => bundle.clone(),
             None => {
-                let bundle = pack(&context.site.project, &paths).map_err(|why| case.error_at("files", why))?;
+                let bundle = pack(&context.site.project, &paths).map_err(blame)?;
                 bundles.entry(paths).or_insert(Arc::new(bundle)).clone()
             }
         }
     };
-    Ok(Some(host.receive(&bundle)?))
+    Ok(context.fleet[host].receive(&bundle)?)
 }
 
 #[derive(Debug, thiserror::Error)]

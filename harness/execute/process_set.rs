@@ -252,7 +252,9 @@ impl ProcessSet {
             }
             Ok(ProcessEvent::Broken(why)) => {
                 let host = self.context.fleet[process.launch.placement.host].name();
-                return Err(Abort::error(Cause::Host, format!("{} on {host}: {why}", process.name)));
+                // A fixture's process has the host in its name.
+                let name = process.name.trim_end_matches(&format!(" on {host}"));
+                return Err(Abort::error(Cause::Host, format!("{name} on {host}: {why}")));
             }
             Err(lost) => {
                 // There is nothing more to wait for. The host stays set aside until the process is gone.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::case::CaseResult;
 use super::host::{HostRecord, HostVerdict};
-use crate::model::masked_word;
 use crate::model::verdict::Outcome;
+use crate::model::{counted, masked_word};
 
 /// The `version` of the JSON report.
 pub const FORMAT_VERSION: u32 = 1;
@@ -72,7 +72,8 @@ impl std::fmt::Display for RetryStatistics {
     /// Of many hosts, only those with retries are shown.
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         let words = |it: &RetryCounts| {
-            format!("{} operations, {} retried, {} attempts", it.operations, it.retried, it.attempts)
+            let operations = counted(it.operations as usize, "operation");
+            format!("{operations}, {} retried, {}", it.retried, counted(it.attempts as usize, "attempt"))
         };
         write!(formatter, "transport: {}", words(&self.total))?;
         let mut shown = self.hosts.iter().filter(|(_, counts)| self.hosts.len() <= 4 || counts.retried > 0);

@@ -1,5 +1,6 @@
 //! What a person needs to know about a failed case.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use super::inert;
@@ -54,6 +55,9 @@ pub fn describe(case: &CaseResult, rerun: &Rerun, detail: Detail) -> String {
     if case.sweep.is_some() || !case.targets.is_empty() {
         processes.retain(|process| process.exit_code != Some(0));
     }
+    // Of a command that succeeded in many launches, one is enough.
+    let mut shown = HashSet::new();
+    processes.retain(|it| it.exit_code != Some(0) || shown.insert((it.role, it.rank, &it.host, &it.argv)));
     for process in processes.iter().take(SHOWN_PROCESSES) {
         text += &describe_process(process, detail);
     }

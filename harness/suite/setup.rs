@@ -28,6 +28,8 @@ pub struct Fixture {
     pub autouse: bool,
     /// Fixtures that are set up before it and torn down after it.
     pub needs: List<At<String>>,
+    /// Files and directories of the project that are copied to its hosts. Its commands start in that copy.
+    pub files: List<String>,
     /// A command that must exit 0. What it leaves running stays until the tear-down.
     pub setup: Option<Words>,
     /// A command that runs in the background, after `setup`.

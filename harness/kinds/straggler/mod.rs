@@ -28,6 +28,7 @@ use crate::format::case::CaseResult;
 use crate::format::measurements::StragglerReport;
 use crate::host::fleet::Fleet;
 use crate::input::InputError;
+use crate::model::counted;
 use crate::model::rank_lines;
 use crate::model::ranks::name_ranks;
 use crate::model::regexes::fixed;
@@ -241,7 +242,11 @@ impl Straggler {
             let ranks = by_machine.entry(hello.machine.clone()).or_default();
             *ranks += 1;
             if *ranks as f64 * cores_each > hello.cores as f64 + 1e-9 {
-                return Ok(Some(format!("more ranks than cores: {} has {} cores", host.name(), hello.cores)));
+                return Ok(Some(format!(
+                    "more ranks than cores: {} has {}",
+                    host.name(),
+                    counted(hello.cores, "core")
+                )));
             }
         }
         Ok(None)

@@ -36,6 +36,8 @@ fn paths_and_programs_select(#[case] flags: &str, #[case] expected: &str) {
 
 #[rstest]
 #[case("s::tt", "with --all, it would match 1 case, such as s::tt")]
+#[case("fi_rdm_pingpong", "pass --built-in fabric")]
+#[case("--exact fabric::probe::sockets[tcp-stream]", "pass --built-in fabric")]
 #[case("-k unmae", "did you mean `uname`?")]
 fn an_empty_selection_says_what_would_match(#[case] flags: &str, #[case] advice: &str) {
     project().fabrun(&format!("run {flags}")).exits(5).says(advice);
@@ -100,4 +102,17 @@ fn a_wrapper_can_be_for_one_role() {
         Sandbox::with_test("ready: {after: 0}, server: {script: 'echo ${W:-bare}'}, client: {script: 'echo $W'}");
     let ran = sandbox.run("--wrapper 'env W=wrapped' --wrapper-role client").exits(0);
     assert_eq!([ran.output(0, 0), ran.output(0, 1)], ["bare\n", "wrapped\n"]);
+}
+
+#[test]
+fn debug_takes_a_programs_name() {
+    project().fabrun("debug echo").exits(2).says("`echo` matches 2 cases: s::t[1], s::t[2]");
+    project().fabrun("debug fi_rdm_pingpong").exits(2).says("pass --built-in fabric");
+}
+
+#[test]
+fn a_last_failure_in_a_suite_that_is_not_loaded_is_named() {
+    let sandbox = project();
+    sandbox.write("fabrun-results/last-failed", "fabric::unit::av\n");
+    sandbox.fabrun("list --lf").exits(0).says("fabric::unit::av failed, but its suite is not loaded");
 }

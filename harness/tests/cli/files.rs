@@ -49,3 +49,23 @@ fn doctor_does_not_miss_what_a_run_brings() {
     sandbox.write("scripts/mine.sh", "");
     assert!(!sandbox.fabrun("doctor --all --hosts hosts.yaml").exits(0).stdout.contains("missing"));
 }
+
+#[rstest]
+fn a_fixture_starts_among_its_own_files(#[values("", "--hosts ../hosts.yaml")] flags: &str) {
+    let sandbox = Sandbox::with_test("fixtures: f, command: 'echo {{f.output}}'").with_hosts(1);
+    sandbox.program("prepare", "pwd");
+    sandbox.write("fabrun.yaml", "");
+    sandbox.write("fixtures/f.yaml", "fixtures: {f: {files: bin, setup: bin/prepare}}");
+    let mut command = sandbox.command(&format!("run --all {flags}"));
+    command.current_dir(sandbox.path("bin"));
+    let ran = sandbox.start_command(command).finish().exits(0);
+    assert_eq!(ran.output(0, 0).contains("/files-"), !flags.is_empty());
+
+    sandbox.write("fixtures/f.yaml", "fixtures: {f: {files: gone, setup: bin/prepare}}");
+    sandbox.run("").exits(3).says("gone does not exist");
+    sandbox.write("fixtures/f.yaml", "fixtures: {f: {setup: scripts/prepare}}");
+    sandbox
+        .run("")
+        .exits(3)
+        .says("f setup on localhost: `scripts/prepare` is not installed; if it is the project's own");
+}

@@ -75,7 +75,7 @@ fn an_acceptance_keeps_its_own_selection() {
 #[case("timeuot: 5", "", "fabrun.yaml:1: unknown flag `timeuot`; did you mean `timeout`?")]
 #[case("\ntimeout: soon", "", "fabrun.yaml:2: invalid value 'soon'")]
 #[case("strict: perhaps", "", "--strict is true or false")]
-#[case("hosts: [a, b]", "", "--hosts takes one value")]
+#[case("provider: [tcp, udp]", "", "--provider takes one value")]
 #[case("profiles: {unused: {jobs: 0}}", "", "invalid value '0'")]
 #[case("profiles: {night: {}}", "--profile nigth", "did you mean `night`?")]
 #[case("a: 1\nb: 2", "", "2 mistakes")]
@@ -90,4 +90,11 @@ fn an_empty_file_only_marks_the_project() {
     let sandbox = project();
     sandbox.write("fabrun.yaml", "# nothing yet\n");
     assert_eq!(from_below(&sandbox, "run").exits(0).output(0, 0), "suite\n");
+}
+
+#[test]
+fn hosts_can_be_a_list() {
+    let sandbox = Sandbox::with_test("server: 'true', client: 'true'");
+    sandbox.write("fabrun.yaml", "hosts: [a, b]");
+    sandbox.fabrun("plan --all").exits(0).says("server on a").says("client on b");
 }

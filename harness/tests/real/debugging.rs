@@ -11,7 +11,7 @@ use crate::support::sshd::Sshd;
 use crate::support::{Sandbox, eventually, succeed};
 
 crate::trials! {
-    ["cc", "gdb", "cores?"] => a_crash_gets_its_file_and_line, a_crash_inside_a_script_does_too;
+    ["cc", "gdb", "cores?"] => a_crash_gets_its_file_and_line, a_crash_inside_a_script_does_too, a_core_that_is_cut_short_is_called_that;
     ["cc", "gdb", "eu-stack"] => a_hang_gets_its_file_and_line, the_client_is_debugged_here, the_server_is_debugged_here;
     ["cc", "gdb", "sshd"] => the_client_is_debugged_over_ssh;
 }
@@ -42,6 +42,10 @@ fn a_crash_gets_its_file_and_line() {
 
 fn a_crash_inside_a_script_does_too() {
     project("script: 'bug; true'").run("").exits(1).says("bug.c:3");
+}
+
+fn a_core_that_is_cut_short_is_called_that() {
+    project("command: prlimit --core=65536 bug").run("").exits(1).says("its core was cut short");
 }
 
 fn a_hang_gets_its_file_and_line() {

@@ -32,10 +32,7 @@ fn check(sandbox: &Sandbox, launcher: &str, run: impl Fn(&str) -> Ran) {
     sandbox.write("suites/s.yaml", SUITE);
     let ran = run(&format!("run --all -j 1 --set under={launcher}")).exits(1);
     assert_eq!(ran.outcomes(), ["skipped", "failed", "passed", "passed"], "{}", ran.stdout);
-    assert_eq!(
-        (&ran.cases()[1]["reason"], ran.output(2, 3)),
-        (&"rank 1: exit 7 (E2BIG)".into(), "3/4 $$ ${local_rank} é")
-    );
+    assert_eq!((&ran.cases()[1]["reason"], ran.output(2, 3)), (&"rank 1: exit 7".into(), "3/4 $$ ${local_rank} é"));
     eventually("all processes end", || sandbox.survivors().is_empty());
 }
 
