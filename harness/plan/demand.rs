@@ -11,6 +11,8 @@ pub struct Demand {
     pub is_last: bool,
     /// Each process keeps a core busy.
     pub is_busy: bool,
+    /// It needs no core, so other cases need not wait for it.
+    pub is_idle: bool,
     /// On the first host.
     pub fixed_ports: Vec<u16>,
     /// It waits for its own hosts although others have room.
@@ -24,6 +26,7 @@ impl Demand {
             is_exclusive: case.is_exclusive,
             is_last: case.is_last,
             is_busy: case.is_busy,
+            is_idle: case.is_idle,
             fixed_ports: case.fixed_ports.clone(),
             keeps_its_hosts: false,
         }

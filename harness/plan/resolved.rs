@@ -28,6 +28,7 @@ pub struct Resolved {
     pub is_exclusive: bool,
     pub is_last: bool,
     pub is_busy: bool,
+    pub is_idle: bool,
     pub fixed_ports: Vec<u16>,
     pub ready: Option<Ready>,
     /// Some process must exit with one of these, if there are any.
@@ -74,6 +75,7 @@ impl Resolved {
             is_exclusive: keys.is_on(|spec| spec.exclusive) || case.has_mark("serial"),
             is_last: keys.is_on(|spec| spec.last) || case.has_mark("run_last"),
             is_busy: keys.is_on(|spec| spec.busy),
+            is_idle: keys.is_on(|spec| spec.idle),
             fixed_ports: fixed_ports.into_iter().collect(),
             ready: keys.last(|spec| spec.ready.as_ref()).map(|written| Ready::of(Some(written))),
             expected_exits: keys.last(|spec| spec.expect_exit.as_deref().map(codes)).unwrap_or_default(),

@@ -129,6 +129,8 @@ pub struct Spec {
     pub last: Option<bool>,
     /// Each process keeps a core busy, so without `-j` only as many run at once as fit.
     pub busy: Option<bool>,
+    /// It mostly sleeps, so without `-j` it does not count among the cases that a host runs at once.
+    pub idle: Option<bool>,
     /// Fixed ports that the server uses.
     pub ports: List<u16>,
     /// How to get the program, shown when it is missing.

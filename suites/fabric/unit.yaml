@@ -18,13 +18,14 @@ tests:
     command: fi_dom_test -n 2
     marks: [unit, sh, py_efa, py_shm, py_sm2]
 
-  - {name: eq, command: fi_eq_test, marks: [unit, sh, py_efa, py_shm, py_sm2]}
+  - {name: eq, command: fi_eq_test, idle: true, marks: [unit, sh, py_efa, py_shm, py_sm2]}
   - {name: cq, command: fi_cq_test, marks: [unit, sh, py_shm, py_sm2]}
   - {name: mr, command: fi_mr_test, marks: [unit, sh, py_efa, py_shm, py_sm2]}
   - {name: cntr, command: fi_cntr_test, marks: [unit, sh, py_efa, py_shm, py_sm2]}
 
   - name: sighandler
     command: sighandler_test
+    idle: true
     marks: [regression, sh, py_efa, py_shm, py_sm2]
     rules: {if: runner != 'sh', marks: unit}
 

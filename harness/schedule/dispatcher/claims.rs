@@ -100,6 +100,7 @@ pub struct Needs<'a> {
     pub processes: Vec<Processes<'a>>,
     pub is_exclusive: bool,
     pub is_busy: bool,
+    pub is_idle: bool,
     pub fixed_ports: &'a [u16],
     /// Otherwise its processes take their worker's device.
     pub takes_all_devices: bool,
@@ -169,7 +170,9 @@ impl Needs<'_> {
             return claims;
         }
         for &Processes { host, machine, cores, count, .. } in &self.processes {
-            claims.set(Resource::Slots { host }, 1, cores);
+            if !self.is_idle {
+                claims.set(Resource::Slots { host }, 1, cores);
+            }
             if self.is_busy {
                 claims.add(Resource::Cores { machine }, count, cores);
             }

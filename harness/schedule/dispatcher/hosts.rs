@@ -193,6 +193,7 @@ impl Hosts {
             processes,
             is_exclusive: demand.is_exclusive,
             is_busy: demand.is_busy,
+            is_idle: demand.is_idle,
             fixed_ports: &demand.fixed_ports,
             takes_all_devices: matches!(demand.hosts, HostsWanted::All { .. }),
         })

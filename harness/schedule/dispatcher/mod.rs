@@ -9,7 +9,7 @@ mod hosts;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
@@ -100,6 +100,8 @@ pub struct Dispatcher {
     queues: IndexMap<Request, Queue>,
     /// By worker.
     running: BTreeMap<usize, Running>,
+    /// The workers whose cases are `idle`. Without `-j`, each of them makes room for one more.
+    idle_workers: BTreeSet<usize>,
     used: Usage,
     /// How many cases wait or run, by their round and whether they are `last`.
     unfinished: BTreeMap<(usize, bool), usize>,
@@ -113,6 +115,7 @@ impl Dispatcher {
             hosts: Hosts::new(hosts, limits.roles_are_fixed),
             queues: IndexMap::new(),
             running: BTreeMap::new(),
+            idle_workers: BTreeSet::new(),
             used: Usage::default(),
             unfinished: BTreeMap::new(),
         }
@@ -182,6 +185,9 @@ impl Dispatcher {
         let choices = self.hosts.choices();
         let request = self.queues.get_index(queue).map(|(request, _)| request);
         let has_fallback = request.is_some_and(|it| choices.has_fallback(&it.demand.hosts, &hosts));
+        if request.is_some_and(|it| it.demand.is_idle) {
+            self.idle_workers.insert(place.worker);
+        }
         self.queues[queue].tickets.remove(&ticket);
         self.used.add(&place.claims);
         self.running.insert(place.worker, Running { ticket, turn, queue, hosts, claims: place.claims });
@@ -197,7 +203,7 @@ impl Dispatcher {
 
     fn workers(&self) -> usize {
         // With no host up there must still be one, to say so.
-        let wanted = self.limits.workers.unwrap_or(self.hosts.cores().max(1));
+        let wanted = self.limits.workers.unwrap_or(self.hosts.cores().max(1) + self.idle_workers.len());
         wanted.min(self.limits.most_workers)
     }
 
@@ -271,6 +277,7 @@ impl Dispatcher {
 
     fn release(&mut self, worker: usize) -> Option<Running> {
         let running = self.running.remove(&worker)?;
+        self.idle_workers.remove(&worker);
         self.used.remove(&running.claims);
         Some(running)
     }

@@ -69,6 +69,7 @@ fn random_demand(random: &mut Rng) -> Demand {
         is_exclusive: random.u8(..6) == 0,
         is_last: random.u8(..10) == 0,
         is_busy: random.bool(),
+        is_idle: random.u8(..6) == 0,
         fixed_ports: if random.u8(..6) == 0 { vec![3000] } else { Vec::new() },
         keeps_its_hosts: random.u8(..8) == 0,
     }
@@ -258,7 +259,8 @@ impl Simulation {
                 assert!(here.iter().filter(has_it).count() <= self.limits.device_share, "too many on one device");
             }
             if self.limits.workers.is_none() {
-                assert!(here.iter().filter(|case| case.hosts.contains(&index)).count() <= host.cores);
+                let has_slot = |case: &&&Case| !demand(case).is_idle && case.hosts.contains(&index);
+                assert!(here.iter().filter(has_slot).count() <= host.cores);
                 let cores =
                     |case: &&Case| self.processes(case).iter().filter(|it| is_here(it.0)).count().min(host.cores);
                 assert!(here.iter().filter(|case| demand(case).is_busy).map(cores).sum::<usize>() <= host.cores);

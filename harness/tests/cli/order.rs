@@ -46,6 +46,18 @@ fn a_run_keeps_its_durations_beside_others(#[case] earlier: &str, #[case] entrie
     assert_eq!(kept.as_object().unwrap().len(), entries);
 }
 
+/// Each case ends only when all have started, and there are more of them than cores.
+#[test]
+fn idle_cases_do_not_wait_for_a_core() {
+    let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).unwrap().unwrap() + 1;
+    let numbers: Vec<_> = (0..count).collect();
+    let script = format!("echo {{{{n}}}} >> started; until [ $(wc -l < started) = {count} ]; do sleep 0.1; done");
+    let sandbox =
+        Sandbox::with_test(&format!("idle: true, timeout: 60, params: {{n: {numbers:?}}}, script: '{script}'"));
+    let ran = sandbox.run("").exits(0);
+    assert_eq!(ran.cases().len(), numbers.len());
+}
+
 #[test]
 fn the_floor_counts_the_cpu_time_of_descendants() {
     let spin = r#"sh -c "ulimit -t 1; while :; do :; done" || true"#;
