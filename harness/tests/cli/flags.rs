@@ -80,6 +80,8 @@ fn project() -> Sandbox {
     sandbox.write("fabrun-results/last-failed", "s::gpu\n");
     sandbox.program("silent", "exec sleep 600");
     sandbox.program("other", "true");
+    // Something for `doctor` to find on PATH where libfabric is not installed.
+    sandbox.program("prog", "true");
     sandbox
 }
 
