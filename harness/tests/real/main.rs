@@ -19,6 +19,8 @@ mod ssh_agreement;
 mod ssh_faults;
 mod sweeps;
 
+use std::process::Command;
+
 use libtest_mimic::{Arguments, Completion, Trial};
 
 /// Makes a trial of each function, for the programs that it needs. CI may lack one that ends in `?`.
@@ -70,6 +72,10 @@ fn is_present(need: &str) -> bool {
         "freezer" => nix::unistd::access(machine::FREEZER, nix::unistd::AccessFlags::W_OK).is_ok(),
         "cores" => std::fs::read_to_string("/proc/sys/kernel/core_pattern").is_ok_and(|it| it.starts_with("core")),
         "namespaces" => support::network::can_make_namespaces(),
+        "prometheus_client" => {
+            let import = Command::new("/usr/bin/python3").args(["-c", "import prometheus_client"]).output();
+            import.is_ok_and(|ran| ran.status.success())
+        }
         // As root, sshd needs this directory, which the system's service would have made.
         "sshd" => {
             support::find_program(need).is_some()

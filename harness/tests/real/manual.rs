@@ -113,7 +113,7 @@ impl Reader {
 
 /// Without what differs from run to run: times, a run's directory, ports and addresses in memory.
 fn steady(text: &str) -> String {
-    let varying = Regex::new(r"\d+\.\d+s\b|\d{8}-[\d.]+-\d+|--port \d+|0x[0-9a-f]+").unwrap();
+    let varying = Regex::new(r"\d+\.\d+s\b|\d{8}-[\d.]+-\d+|(--port |_PORT=)\d+|0x[0-9a-f]+").unwrap();
     // A table's columns are as wide as its figures. The leading space keeps "5 passed" from matching "15 passed".
     format!(" {}", varying.replace_all(text, "*").split_whitespace().collect::<Vec<_>>().join(" "))
 }

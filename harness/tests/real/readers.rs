@@ -8,7 +8,7 @@ use crate::support::{Sandbox, succeed};
 crate::trials! {
     ["chromium"] => hostile_output_stays_text_in_a_browser, ten_thousand_cases_are_searched_and_paged, measurements_are_drawn;
     ["chromium"] => an_acceptance_leads_with_its_hosts, only_failures_start_open;
-    ["/usr/bin/python3"] => prometheus_reads_an_acceptance;
+    ["prometheus_client"] => prometheus_reads_an_acceptance;
     ["junitparser"] => hostile_output_stays_text_in_junit;
     ["cmark-gfm"] => hostile_output_stays_text_in_markdown;
 }

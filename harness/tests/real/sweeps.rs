@@ -1,5 +1,7 @@
 //! Sweeps with real traffic between namespaces.
 
+use regex::Regex;
+
 use crate::support::network::Network;
 use crate::support::{Ran, Sandbox};
 
@@ -46,8 +48,11 @@ fn a_slow_sender_a_slow_link_and_a_dead_host_are_named() {
     });
     let sandbox = with_hosts_of(&network);
     sandbox.write("hosts.yaml", sandbox.read("hosts.yaml").replace(&network.name(7), "gone"));
-    let ran = sweep(&network, &sandbox).says("host h3: sends at 2").says("link h1-h6: from h1 to h6");
+    let ran = sweep(&network, &sandbox).says("link h1-h6: from h1 to h6");
     assert_eq!(faults(&ran), ["host [h7]", "host [h3]", "link [h1,h6]"], "{}", ran.stdout);
+    // The shaper's burst can lift a short measurement a little over its 30 Mbit/s.
+    let rate = Regex::new(r"host h3: sends at ([\d.]+) Mbit/s").unwrap().captures(&ran.stdout).expect(&ran.stdout);
+    assert!((20.0..33.0).contains(&rate[1].parse::<f64>().unwrap()), "{}", ran.stdout);
 }
 
 fn a_slow_uplink_is_a_cut() {
