@@ -62,15 +62,17 @@ impl Measurer for Rounds<'_> {
             }
         }
         self.journal(&reports).map_err(|error| Abort::cannot_write(&self.attempt.logs, &error))?;
-        let failed = reports.iter().filter(|(_, cost, _)| cost.is_infinite()).count();
+        let unmeasured = reports.iter().filter(|(_, cost, _)| cost.is_infinite()).count();
+        let skipped = reports.iter().filter(|(.., measured)| measured.verdict.outcome == Outcome::Skipped).count();
         self.keep_what_matters(reports, first_pass.is_some());
         if self.last_note.is_none_or(|last| last.elapsed() >= PROGRESS_INTERVAL) {
             self.last_note = Some(Instant::now());
-            self.attempt.context().note(format!(
-                "{}, {title}: {} launched, {failed} failed",
-                self.attempt.id,
-                paths.len()
-            ));
+            let failed = unmeasured - skipped;
+            let mut note = format!("{}, {title}: {} launched, {failed} failed", self.attempt.id, paths.len());
+            if skipped > 0 {
+                note += &format!(", {skipped} skipped");
+            }
+            self.attempt.context().note(note);
         }
         Ok(trials)
     }

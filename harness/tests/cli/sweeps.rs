@@ -33,6 +33,13 @@ fn findings(ran: &Ran) -> Vec<String> {
 }
 
 #[rstest]
+#[case("exit 1", "2 launched, 2 failed\n")]
+#[case("exit 61", "2 launched, 0 failed, 2 skipped\n")]
+fn progress_tells_skips_from_failures(#[case] script: &str, #[case] progress: &str) {
+    sweep(&fabric(4, "", script)).says(progress);
+}
+
+#[rstest]
 #[case("test $FROM = 3 && RATE=240", "host h3 slow send", "host h3: sends at 240 Mbit/s; typical is 400 Mbit/s")]
 #[case("test $TO = 3 && RATE=240", "host h3 slow receive", "host h3: receives at 240 Mbit/s")]
 #[case(
