@@ -60,13 +60,13 @@ fn idle_cases_do_not_wait_for_a_core() {
 
 #[test]
 fn the_floor_counts_the_cpu_time_of_descendants() {
-    let spin = r#"sh -c "ulimit -t 1; while :; do :; done" || true"#;
+    // The kernel charges the limit by whole ticks, so on busy cores it strikes a little early.
+    let spin = r#"sh -c "ulimit -t 2; while :; do :; done" || true"#;
     let sandbox =
         Sandbox::with_test(&format!("params: {{s: ['{spin}', 'sleep 0.3']}}, command: [sh, -c, '{{{{s}}}}']"));
     let ran = sandbox.run("-j 1").exits(0);
     let [spinning, sleeping] = [0, 1].map(|case| ran.process(case, 0)["cpu_s"].as_f64().unwrap());
-    // The kernel charges the limit by whole ticks, so on busy cores it strikes before a true second is spent.
-    assert!(spinning > 0.5 && sleeping < 0.3, "{spinning} {sleeping}");
+    assert!(spinning > 0.9 && sleeping < 0.3, "{spinning} {sleeping}");
     assert!((ran.json["floor"]["cpu_s"].as_f64().unwrap() - spinning - sleeping).abs() < 1e-6);
 
     let mut report = ran.json;
