@@ -27,11 +27,18 @@ static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-ins");
     std::fs::create_dir_all(&directory).unwrap();
     let scratch = tempfile::tempdir_in(&directory).unwrap();
+    let sources = format!("{REPOSITORY}/harness/tests/support/stand_ins");
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let last_change = std::fs::read_dir(&sources).unwrap().filter_map(|file| modified(&file.unwrap().path())).max();
     // The loader does not find NCCL by this name, so only the tests that ask for it have it.
     let libraries =
         [("nvml", "libnvidia-ml.so.1"), ("cuda", "libcuda.so"), ("verbs", "libibverbs.so.1"), ("nccl", "nccl.so")];
     for (source, library) in libraries {
-        let source = format!("{REPOSITORY}/harness/tests/support/stand_ins/{source}.rs");
+        // Under nextest each test is a process, and must not build them again.
+        if modified(&directory.join(library)) > last_change {
+            continue;
+        }
+        let source = format!("{sources}/{source}.rs");
         let built = scratch.path().join(library);
         succeed(
             std::process::Command::new("rustc")
