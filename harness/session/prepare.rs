@@ -293,6 +293,8 @@ fn sources(options: &Options, rust_cases: &[RustCase]) -> Result<Sources, InputE
         default_exclusions: !files.no_default_exclusions,
         suites: files.suites.clone(),
         built_in: files.built_in.clone(),
+        // No other built-in suite has a case of an acceptance.
+        defaults_to_all_built_in: !options.acceptance.is_on,
         more_suites: Vec::new(),
         exclusion_files: files.exclusions.clone(),
         exclude_patterns: files.exclude.clone(),

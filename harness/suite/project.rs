@@ -45,6 +45,8 @@ pub struct Sources {
     pub suites: Vec<PathBuf>,
     /// The embedded suites, or folders of them, that are used beside `suites`.
     pub built_in: Vec<String>,
+    /// Whether all embedded suites are used where the project has none.
+    pub defaults_to_all_built_in: bool,
     /// The suites that name filters give by their paths. They are read beside all others.
     pub more_suites: Vec<PathBuf>,
     pub exclusion_files: Vec<PathBuf>,
@@ -191,7 +193,7 @@ fn suite_documents(sources: &Sources) -> Result<FoundDocuments, InputError> {
     let built_in = built_in_suites(&sources.built_in)?;
     let project_suites = sources.in_project("suites");
     let paths = match &sources.suites[..] {
-        [] if project_suites.is_none() => return Ok(embedded_suites()),
+        [] if project_suites.is_none() && sources.defaults_to_all_built_in => return Ok(embedded_suites()),
         [] => project_suites.as_slice(),
         given => given,
     };
