@@ -2,6 +2,7 @@
 
 mod gallery;
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use clap::{Args, FromArgMatches};
@@ -154,6 +155,18 @@ fn part_in(scenario: &Scenario, machine: &str) -> Option<String> {
     TESTS[..4].iter().copied().find_map(in_program)
 }
 
+/// The machines on which a scenario is tried, each with the part that it concerns there. CI takes all that it applies to.
+/// Elsewhere a quarter is enough, and the scenario's number decides which, so that all machines get their turn.
+fn machines_for(number: usize, scenario: &Scenario) -> Vec<(&'static str, String)> {
+    let with_part = |machine: &'static String| Some((machine.as_str(), part_in(scenario, machine)?));
+    let machines: Vec<_> = MACHINES.keys().filter_map(with_part).collect();
+    if std::env::var_os("CI").is_some() {
+        return machines;
+    }
+    let first = number % machines.len().min(4);
+    machines.into_iter().skip(first).step_by(4).collect()
+}
+
 #[test]
 fn a_healthy_machine_is_good_alone_among_its_like_and_in_a_mixed_fleet() {
     let all: Vec<Host> = MACHINES.keys().map(|name| Host::healthy(name)).collect();
@@ -182,9 +195,8 @@ fn every_scenario_applies_to_some_machine() {
 #[rstest]
 fn each_fault_is_named_with_its_part_and_a_remedy(#[values(0, 1, 2, 3)] quarter: usize) {
     let mut wrong = Vec::new();
-    for (name, scenario) in SCENARIOS.iter().skip(quarter).step_by(4) {
-        for machine in MACHINES.keys() {
-            let Some(part) = part_in(scenario, machine) else { continue };
+    for (number, (name, scenario)) in SCENARIOS.iter().skip(quarter).step_by(4).enumerate() {
+        for (machine, part) in machines_for(number, scenario) {
             let (healthy, changed) = (Host::healthy(machine), Host { machine, scenario: Some(scenario) });
             let report = accept(&[healthy, changed, healthy]);
             let mut findings = report.cases.iter().flat_map(|case| &case.findings);
@@ -218,17 +230,29 @@ fn each_fault_is_named_with_its_part_and_a_remedy(#[values(0, 1, 2, 3)] quarter:
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-/// The reference of three healthy hosts goes through its file.
+/// Each machine's reference, which is made of three healthy hosts and has gone through its file.
+static REFERENCES: LazyLock<HashMap<&str, Reference>> = LazyLock::new(|| {
+    let reference_of = |machine: &'static String| {
+        let text = reference::render(&accept(&[Host::healthy(machine); 3])).unwrap();
+        (machine.as_str(), reference::parse(&Document::new(machine, &text)).unwrap())
+    };
+    MACHINES.keys().map(reference_of).collect()
+});
+
+#[test]
+fn a_healthy_machine_meets_its_reference() {
+    for (machine, reference) in REFERENCES.iter() {
+        let report = accept_with(&[Host::healthy(machine)], Some(reference));
+        assert_eq!((verdicts_of(&report), findings_of(&report)), (vec!["good"], Vec::new()), "{machine}");
+    }
+}
+
 #[rstest]
 fn a_lone_host_with_a_reference_gets_the_verdict_that_it_gets_in_a_fleet(#[values(0, 1, 2, 3)] quarter: usize) {
     let mut wrong = Vec::new();
-    for machine in MACHINES.keys().skip(quarter).step_by(4) {
-        let text = reference::render(&accept(&[Host::healthy(machine); 3])).unwrap();
-        let reference = reference::parse(&Document::new(machine, &text)).unwrap();
-        let healthy = accept_with(&[Host::healthy(machine)], Some(&reference));
-        assert_eq!((verdicts_of(&healthy), findings_of(&healthy)), (vec!["good"], Vec::new()), "{text}");
-        for (name, scenario) in SCENARIOS.iter().filter(|(_, scenario)| part_in(scenario, machine).is_some()) {
-            let report = accept_with(&[Host { machine, scenario: Some(scenario) }], Some(&reference));
+    for (number, (name, scenario)) in SCENARIOS.iter().skip(quarter).step_by(4).enumerate() {
+        for (machine, _) in machines_for(number, scenario) {
+            let report = accept_with(&[Host { machine, scenario: Some(scenario) }], Some(&REFERENCES[machine]));
             // A host that the reference names has been larger, so it is not smaller by design.
             let expected = if name == "a smaller size of one product" { "bad" } else { &scenario.verdict };
             // A GPU's sums depend on fabrun's kernels, so a reference cannot keep them.

@@ -76,7 +76,13 @@ fn main() -> std::process::ExitCode {
         ssh_agreement::trials(),
         ssh_faults::trials(),
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()
+    let mut arguments = Arguments::from_args();
+    // Most of these tests wait for a daemon or a time limit. The lab's guest needs a core to itself.
+    if !is_present("rdma-lab") {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        arguments.test_threads.get_or_insert(cores + 1);
+    }
+    libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()
 }
 
 fn is_present(need: &str) -> bool {
