@@ -41,6 +41,8 @@ struct PartComparison<'a> {
     blame: Option<Blame>,
     /// Its only peers were the other parts of its host.
     is_within_host: bool,
+    /// The parts differ, and nothing says which of them is right.
+    is_tie: bool,
 }
 
 /// A part that the check applies to, with its value.
@@ -223,7 +225,7 @@ impl<'a> Evaluator<'a> {
         let is_met = self.limit(candidate, bound, Some(typical)).is_ok_and(|(_, is_met)| is_met);
         let is_ahead = self.check.keys.ordered && version_order(&print(&candidate.value), &print(typical)).is_gt();
         let blame = (!is_met).then_some(if is_ahead { Blame::Ahead } else { Blame::Own });
-        self.judge(candidate, bound, Some(PartComparison { typical, blame, is_within_host: false }));
+        self.judge(candidate, bound, Some(PartComparison { typical, blame, is_within_host: false, is_tie: false }));
     }
 
     /// Judges the `wanted` candidates that have a peer in their class of hosts. Returns which have none.
@@ -248,10 +250,13 @@ impl<'a> Evaluator<'a> {
                 None => self.find_minority(&group),
             };
             let is_within_host = group.iter().all(|other| other.view.target.host == group[0].view.target.host);
+            let has_order = bound.better.is_some() || self.check.keys.ordered;
+            let is_tie = !has_order && comparisons.iter().all(|comparison| comparison.blame.is_some());
             for (position, PeerComparison { typical, blame }) in positions.into_iter().zip(comparisons) {
                 if wanted[position] {
                     let typical = &group[typical].value;
-                    self.judge(&candidates[position], bound, Some(PartComparison { typical, blame, is_within_host }));
+                    let compared = PartComparison { typical, blame, is_within_host, is_tie };
+                    self.judge(&candidates[position], bound, Some(compared));
                 }
             }
         }
@@ -378,6 +383,7 @@ impl<'a> Evaluator<'a> {
         let Candidate { view, value, .. } = candidate;
         let typical = compared.as_ref().map(|compared| compared.typical);
         let is_within_host = compared.as_ref().is_some_and(|compared| compared.is_within_host);
+        let is_tie = compared.as_ref().is_some_and(|compared| compared.is_tie);
         let (limit, is_met) = match self.limit(candidate, bound, typical) {
             Ok(found) => found,
             Err(gap) => return self.observe(&view.target, gap, CheckData::Nothing),
@@ -398,7 +404,12 @@ impl<'a> Evaluator<'a> {
             (Some(_), Some(busy)) if may_be_disturbed => Status::Inconclusive(busy.as_str().into()),
             (Some(blame), _) => {
                 let blame = self.soften(blame, view, typical);
-                Status::Fail(Box::new(self.fault(candidate, typical, &expected, is_met, blame)))
+                let mut fault = self.fault(candidate, typical, &expected, is_met, blame);
+                if is_tie {
+                    // This part may be the healthy one.
+                    fault.remedy = fault.remedy.map(|remedy| format!("find out which is wrong, then {remedy}"));
+                }
+                Status::Fail(Box::new(fault))
             }
         };
         let observation = Observation::new(identity, view.target.clone(), status).with_figure(figure);

@@ -22,6 +22,19 @@ fn a_unit_is_blamed_only_by_a_vote_that_works(
     sandbox.accept(&format!("{GPU_LOAD} --skip ::copies --skip ::rails")).exits(code).judges(verdicts).says(words);
 }
 
+#[rstest]
+#[case::on_one_host(1, 2, "bad")]
+#[case::on_two_hosts(2, 1, "suspect suspect")]
+fn a_tie_condemns_neither_gpu(#[case] hosts: usize, #[case] gpus: usize, #[case] verdicts: &str) {
+    let mut sandbox = Sandbox::gpu_fleet(hosts);
+    sandbox.with_nvml(gpus);
+    sandbox.plant("h1", "BAD_UNIT_0=6");
+    let ran =
+        sandbox.accept(&format!("{GPU_LOAD} --skip ::copies --skip ::rails")).judges(verdicts).says("no majority");
+    assert!(!ran.stdout.contains("; replace the GPU"), "{}", ran.stdout);
+    assert!(ran.json.to_string().contains("find out which is wrong, then replace the GPU"), "{}", ran.stdout);
+}
+
 #[test]
 fn each_round_of_a_burn_in_has_new_inputs() {
     let mut sandbox = Sandbox::with_suite(
