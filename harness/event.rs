@@ -77,6 +77,8 @@ pub enum Warning {
     NothingFailed,
     #[error("--last-failed: {id} failed, but its suite is not loaded; see --built-in and --suites")]
     FailedCaseNotLoaded { id: String },
+    #[error("warning: nothing is left out of {test}: {unknown}")]
+    UnknownCheck { test: String, unknown: String },
     #[error("warning: the stored run had {name}={value}, and is now judged without it; --set gives it again")]
     VarDropped { name: String, value: String },
     #[error("warning: Slurm {version} is older than 22.05, so steps may wait for each other or lack GPUs")]

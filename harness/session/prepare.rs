@@ -13,7 +13,7 @@ use crate::kinds;
 use crate::model::bool_expr::BoolExpr;
 use crate::model::host_ranges::fold;
 use crate::model::secrets::{self, mask_variable};
-use crate::model::{counted, stable_hash};
+use crate::model::{counted, glob_matches, stable_hash};
 use crate::options::{ACCEPT, Options};
 use crate::plan::case::Case;
 use crate::plan::expand::{Inputs, expand};
@@ -176,12 +176,26 @@ impl PreparedRun {
         for case in &self.selection.cases {
             let job = Job::new(case.clone(), &self.exclusions, turn)?;
             job.preview(&self.site)?;
+            self.warn_of_unknown_checks(&job);
             if job.excluded().is_none() {
                 turn += 1;
             }
             jobs.push(job);
         }
         Ok(jobs)
+    }
+
+    /// A misspelt check in `--skip` or `--deselect` would otherwise run without a word.
+    fn warn_of_unknown_checks(&self, job: &Job) {
+        let test = &job.case.id;
+        let name_in = |id: &String| Some(id.strip_prefix(test)?.strip_prefix("::")?.to_owned());
+        for skipped in self.request.skip.iter().chain(&self.request.deselect).filter_map(name_in) {
+            let names: Vec<String> = job.body.check_ids().iter().filter_map(name_in).collect();
+            if !names.is_empty() && !names.iter().any(|name| glob_matches(&skipped, name)) {
+                let unknown = unknown("check", &skipped, names).to_string();
+                self.warn(Warning::UnknownCheck { test: test.clone(), unknown });
+            }
+        }
     }
 
     /// The provider that the flags name, or else the project's default.

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::format::case::CaseResult;
+use crate::format::health::CheckResult;
 use crate::format::run::RunReport;
 use crate::model::coverage::{Gap, NotChecked};
 use crate::model::finding::{Code, Finding, Severity, Subject};
@@ -79,23 +80,28 @@ pub fn lines(report: &RunReport) -> Vec<SummaryLine> {
 
 /// The ids of the checks behind the faults, by which a user finds their limits or leaves them out.
 fn checks_line(report: &RunReport) -> Option<SummaryLine> {
-    // The readings after the load repeat the earlier checks, and the earlier id stands for both.
+    // The readings after the load repeat the earlier checks, and the earlier id stands for both. A site's check may have the
+    // name of a built-in one, so the name alone does not tell.
     let mut ids = IndexMap::new();
     for case in &report.cases {
         for finding in &case.findings {
-            if let Some(id) = check_id(case, finding) {
-                ids.entry(&finding.check).or_insert(id);
+            if let Some((check, id)) = check_of(case, finding).zip(check_id(case, finding)) {
+                ids.entry((&check.name, &check.what)).or_insert(id);
             }
         }
     }
     (!ids.is_empty()).then(|| SummaryLine::new("found by", first_few(ids.values(), MAX_NAMED_CHECKS).join(", ")))
 }
 
+/// The health check that gave a finding, if one did.
+fn check_of<'a>(case: &'a CaseResult, finding: &Finding) -> Option<&'a CheckResult> {
+    let name = finding.check.as_ref()?;
+    case.health.as_ref()?.checks.iter().find(|check| check.name == *name)
+}
+
 /// The id of the health check that gave a finding, if one did.
 pub fn check_id(case: &CaseResult, finding: &Finding) -> Option<String> {
-    let name = finding.check.as_ref()?;
-    let is_listed = case.health.as_ref()?.checks.iter().any(|check| check.name == *name);
-    is_listed.then(|| format!("{}::{name}", case.id))
+    check_of(case, finding).map(|check| format!("{}::{}", case.id, check.name))
 }
 
 /// "good: node[1,4,6,8]".

@@ -129,10 +129,23 @@ fn the_summary_names_the_check_and_skip_leaves_it_out() {
     sandbox.write("suites/s.yaml", format!("tests: {{name: t, kind: health, marks: accept, checks: {checks}}}"));
     let ran = sandbox.accept("--level passive").exits(1).judges("bad");
     ran.says("warning      h1  it is small").says("found by     s::t::big, s::t::bigger");
-    sandbox.accept("--level passive --skip ::big").exits(1).judges("bad");
+    let ran = sandbox.accept("--level passive --skip ::big --skip s::t::bigg").exits(1).judges("bad");
+    ran.says("nothing is left out of s::t: unknown check `bigg`; did you mean `big");
     let ran = sandbox.accept("--level passive --skip s::t::big").exits(0).judges("suspect");
+    assert!(!ran.stderr.contains("unknown check"), "{}", ran.stderr);
     ran.says("the command line leaves it out");
     sandbox.accept("--level passive --skip s::t::big --deselect s::t::bigger").exits(0).judges("good");
+}
+
+#[test]
+fn checks_of_one_name_are_each_named() {
+    let sandbox = Sandbox::gpu_fleet(1);
+    let test = |name: &str, value: &str| {
+        format!("- {{name: {name}, checks: {{big: {{what: {value}, part: host, value: {value}, at_least: 99999}}}}}}")
+    };
+    let tests = [test("t", "cpus"), test("u", "memory_gib")].join("\n");
+    sandbox.write("suites/s.yaml", format!("defaults: {{kind: health, marks: accept}}\ntests:\n{tests}"));
+    sandbox.accept("--level passive").judges("bad").says("found by     s::t::big, s::u::big");
 }
 
 #[test]
